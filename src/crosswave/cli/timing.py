@@ -34,9 +34,10 @@ def queued(call: Call, count: int, device: Device) -> Batch:
 
 
 def replayed(call: Call, count: int, torch: Any) -> Batch:
-    """Replays of a captured graph, which leave Python out. Each call in it writes to memory of its own."""
+    """Replays of a graph of PyTorch's, which leave Python out. Each call in it writes to memory of its own."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # A capture that fails does not put the stream back.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
         results = [call(number, torch.cuda.current_stream()) for number in range(count)]
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
@@ -47,6 +48,21 @@ def replayed(call: Call, count: int, torch: Any) -> Batch:
         end.record()
         end.synchronize()
         return start.elapsed_time(end) / 1000 / len(results)
+
+    return run
+
+
+def replayed_without_torch(call: Call, count: int, device: Device) -> Batch:
+    """The same with a graph of Crosswave's, which cannot hold PyTorch's allocations."""
+    with device.capture() as graph:
+        results = [call(number, device.current_stream()) for number in range(count)]
+    stream = device.current_stream()
+
+    def run() -> float:
+        graph.replay()
+        start = stream.record()
+        graph.replay()
+        return stream.record().seconds_since(start) / len(results)
 
     return run
 

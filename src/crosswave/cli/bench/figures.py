@@ -1,8 +1,10 @@
 """What was measured, and its table."""
 
+import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from crosswave.cli.tables import print_table
 from crosswave.cli.timing import as_text
@@ -14,6 +16,9 @@ class Figures:
     group: str
     correct: bool = False
     failure: str | None = None
+    left_out: str | None = None
+    """Why this device cannot run the job, which is no failure."""
+    clock: str = ""
     error: float = 0
     seconds: float = 0
     flops: int = 0
@@ -26,10 +31,14 @@ class Figures:
     def speed_up(self) -> float | None:
         return min(self.peers.values()) / self.seconds if self.peers else None
 
+    def as_json(self) -> dict[str, Any]:
+        error = self.error if math.isfinite(self.error) else None  # JSON has no NaN.
+        return asdict(self) | {"error": error, "speed_up": self.speed_up}
+
     def cells(self) -> dict[str, str]:
         """By heading. A column that does not apply is empty."""
-        if self.failure:
-            return {"job": self.job, "time": "FAILED"}
+        if self.failure or self.left_out:
+            return {"job": self.job, "time": "FAILED" if self.failure else "left out"}
         peer = min(self.peers, key=self.peers.__getitem__, default="")
         return {
             "job": self.job,
@@ -72,5 +81,7 @@ def print_suite(name: str, figures: Sequence[Figures]) -> None:
     for each in figures:
         if each.failure:
             print(f"FAILED: {each.job}: {each.failure}")
+        if each.left_out:
+            print(f"Left out: {each.job}: {each.left_out}")
         for peer, failure in each.failed_peers.items():
             print(f"Left out of {each.job}: {peer}, which raised {failure[:200]}")

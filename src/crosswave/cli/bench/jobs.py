@@ -1,19 +1,22 @@
 """What a suite is made of: jobs, each a contest between Crosswave and its peers."""
 
+import gc
 import importlib
 import importlib.util
 import itertools
 import math
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
 import crosswave as cw
 from crosswave import runtime
-from crosswave.cli import workloads
+from crosswave.cli import timing, workloads
 from crosswave.cli.timing import Call
 from crosswave.runtime import Device
 
@@ -71,19 +74,39 @@ class Bench:
     def on_cpu(self) -> bool:
         return self.device == "cpu"
 
+    @property
+    def on_amd(self) -> bool:
+        return self.device.target.backend == "amdgpu"
+
     @cached_property
     def torch(self) -> Any:
         """The module, or None if it is missing or does not support the device."""
+        if self.on_amd:
+            # Otherwise PyTorch transposes channels-last images for MIOpen, which would flatter us.
+            os.environ.setdefault("PYTORCH_MIOPEN_SUGGEST_NHWC", "1")
         torch = optional_module("torch")
         if torch is None or self.on_cpu:
             return torch
-        if not torch.cuda.is_available() or (torch.version.hip is not None) != (
-            self.device._family == "rocm"
-        ):
+        if not torch.cuda.is_available() or (torch.version.hip is not None) != self.on_amd:
             return None
         torch.cuda.set_device(self.device._ordinal)
         torch.backends.cudnn.benchmark = True
         return torch
+
+    def batch(self, call: Call, count: int) -> timing.Batch:
+        """Times the device's work alone, as far as the device allows. The call must have run before."""
+        if self.on_cpu:
+            return timing.queued(call, count, self.device)
+        if self.torch:
+            return timing.replayed(call, count, self.torch)
+        return timing.replayed_without_torch(call, count, self.device)
+
+    def release_memory(self) -> None:
+        """Neither library can ask for what the other has cached."""
+        gc.collect()
+        self.device.empty_cache()
+        if self.torch and not self.on_cpu:
+            self.torch.cuda.empty_cache()
 
     def random(self, shape: Sequence[int], dtype: Any) -> cw.Array:
         """Standard normal numbers, drawn on the device, since NumPy would take longer than the timing."""
@@ -118,8 +141,11 @@ class Bench:
         views = [[runtime.as_view(each) for each in inputs] for inputs in arrays]
         rivals = {}
         if self.torch:
-            tensors = [[self.torch.from_dlpack(each) for each in inputs] for inputs in arrays]
-            rivals = {name: rotating(peer, tensors) for name, peer in peers(self.torch).items()}
+            try:
+                tensors = [[self.torch.from_dlpack(each) for each in inputs] for inputs in arrays]
+                rivals = {name: rotating(peer, tensors) for name, peer in peers(self.torch).items()}
+            except Exception as failure:  # This build may lack a type or a function.
+                rivals = {"PyTorch": partial(_raise, failure)}
         return Contest(
             lambda number, stream: report.plan.run(self.device, views[number % len(views)], stream),
             rivals,
@@ -142,5 +168,17 @@ def rotating(function: Callable[..., Any], argument_sets: Sequence[Sequence[Any]
     return lambda number, stream: function(*argument_sets[number % len(argument_sets)])
 
 
+def _raise(failure: Exception, number: int, stream: Any) -> None:
+    raise failure
+
+
+@cache
 def optional_module(name: str) -> Any:
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+    """None if it is missing or broken. One that was built for another vendor's GPU often fails to import."""
+    if importlib.util.find_spec(name) is None:
+        return None
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        print(f"{name} is left out, since importing it raised {error!r}", file=sys.stderr)
+        return None

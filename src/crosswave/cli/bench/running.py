@@ -5,13 +5,13 @@ import math
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import crosswave as cw
 from crosswave.cli import timing
 from crosswave.cli.bench.figures import Figures, geometric_means, print_suite
-from crosswave.cli.bench.jobs import Bench, Clock, Job, Suite
+from crosswave.cli.bench.jobs import Bench, Clock, Contest, Job, Suite
 from crosswave.errors import ArgumentError
 
 _FULL = timing.Rounds(number=9, seconds=0.1)
@@ -20,6 +20,8 @@ _QUICK = timing.Rounds(number=3, seconds=0.01)
 # A batch must be long enough to time, and its results must not all fit in the cache.
 _BATCH_SECONDS = 2e-3
 _MOST_REPLAYED_CALLS, _MOST_QUEUED_CALLS = 24, 200
+_SHARE_FOR_RESULTS = 0.25
+"""Of the memory that the inputs leave, for all the contenders' batches."""
 
 
 def run_suites(bench: Bench, suites: Mapping[str, Suite], only: Sequence[str], output: Path | None) -> bool:
@@ -33,7 +35,7 @@ def run_suites(bench: Bench, suites: Mapping[str, Suite], only: Sequence[str], o
             if only and not any(part in job.name for part in only):
                 continue
             figures = _measure(job, bench)
-            bench.device.empty_cache()  # A peer that runs short of memory cannot ask for ours.
+            bench.release_memory()
             print(f"{name}: {figures.summary()}", file=sys.stderr, flush=True)
             measured.setdefault(name, []).append(figures)
             if output is not None:  # After each job, so that an interrupted run loses nothing.
@@ -42,15 +44,22 @@ def run_suites(bench: Bench, suites: Mapping[str, Suite], only: Sequence[str], o
             print_suite(name, measured[name])
     if not measured:
         raise ArgumentError(f"no job of {', '.join(suites)} was chosen, or runs on {bench.device}")
-    return all(each.correct for figures in measured.values() for each in figures)
+    return all(each.correct or each.left_out for figures in measured.values() for each in figures)
 
 
 def _write(output: Path, bench: Bench, peer: str, measured: Mapping[str, list[Figures]]) -> None:
     suites = {
-        name: {"jobs": list(map(asdict, figures)), "geometric_means": geometric_means(figures)}
+        name: {"jobs": [each.as_json() for each in figures], "geometric_means": geometric_means(figures)}
         for name, figures in measured.items()
     }
-    report = {"device": bench.device.description, "peer": peer, "quick": bench.quick, "suites": suites}
+    report = {
+        "device": bench.device.description,
+        "target": bench.device.target.name,
+        "version": cw.__version__,
+        "peer": peer,
+        "quick": bench.quick,
+        "suites": suites,
+    }
     output.write_text(json.dumps(report, indent=2) + "\n")
 
 
@@ -59,30 +68,71 @@ def _measure(job: Job, bench: Bench) -> Figures:
     figures = Figures(job.name, job.group)
     try:
         contest = job.prepare()
-        batches = {"": _batch(contest.ours, contest.clock, bench)}
-        for name, call in contest.peers.items():
-            try:
-                batches[name] = _batch(call, contest.clock, bench)
-            except Exception as error:
-                figures.failed_peers[name] = repr(error)
+        batches = _batches(contest, bench, figures)
         medians = timing.median_seconds(list(batches.values()), _QUICK if bench.quick else _FULL)
     except Exception as error:
-        traceback.print_exc()
-        figures.failure = repr(error)
+        if _is_out_of_memory(error):
+            figures.left_out = f"it needs more memory: {error}"
+        else:
+            traceback.print_exc()
+            figures.failure = repr(error)
         return figures
     figures.peers = dict(zip(batches, medians, strict=True))
     figures.seconds = figures.peers.pop("")
     figures.error, figures.correct = float(contest.error), bool(contest.error <= contest.allowed_error)
     figures.flops, figures.bytes_moved = int(contest.flops), int(contest.bytes_moved)
-    figures.notes = dict(contest.notes)
+    figures.notes = {**contest.notes, **figures.notes}
     return figures
 
 
-def _batch(call: timing.Call, clock: Clock, bench: Bench) -> timing.Batch:
-    if clock == "own":
-        return partial(call, 0, None)
-    call(0, None)  # Compiles and tunes, which cannot happen while a graph is captured.
-    count = math.ceil(_BATCH_SECONDS / timing.queued(call, 1, bench.device)())
-    if clock == "device" and bench.torch and not bench.on_cpu:
-        return timing.replayed(call, min(max(count, 3), _MOST_REPLAYED_CALLS), bench.torch)
-    return timing.queued(call, _MOST_QUEUED_CALLS if count > _MOST_REPLAYED_CALLS else count, bench.device)
+def _is_out_of_memory(error: Exception) -> bool:
+    """PyTorch's error for it is only a `RuntimeError`."""
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
+def _batches(contest: Contest, bench: Bench, figures: Figures) -> dict[str, timing.Batch]:
+    """Ours has no name. All are on one clock, or the ratio would count Python's overhead on one side only."""
+    calls = {"": contest.ours, **contest.peers}
+    figures.clock = contest.clock
+    if contest.clock == "own":
+        return {name: partial(call, 0, None) for name, call in calls.items()}
+
+    most = _calls_that_fit(contest.ours, len(calls), bench)
+    counts = {}
+    for name, call in calls.items():
+        try:
+            call(0, None)  # Compiles and tunes, which cannot happen while a graph is captured.
+            counts[name] = math.ceil(_BATCH_SECONDS / timing.queued(call, 1, bench.device)())
+        except Exception as error:
+            if not name:
+                raise
+            figures.failed_peers[name] = repr(error)
+
+    def on_clock(clock: Clock) -> dict[str, timing.Batch]:
+        return {name: _batch(calls[name], count, most, clock, bench) for name, count in counts.items()}
+
+    if contest.clock == "host" or bench.on_cpu:
+        return on_clock("host")
+    try:
+        return on_clock("device")
+    except Exception as error:
+        print(f"{figures.job}: timed from Python, since a capture raised {error!r}", file=sys.stderr)
+    figures.clock, figures.notes["timed from"] = "host", "Python"
+    bench.release_memory()
+    return on_clock("host")
+
+
+def _calls_that_fit(ours: timing.Call, contenders: int, bench: Bench) -> int:
+    before = bench.device.memory_statistics().bytes_in_use
+    results = ours(0, None)
+    size = bench.device.memory_statistics().bytes_in_use - before
+    del results
+    room = _SHARE_FOR_RESULTS * (bench.device.capabilities.memory_bytes - before) / contenders
+    return max(int(room / max(size, 1)), 1)
+
+
+def _batch(call: timing.Call, count: int, most: int, clock: Clock, bench: Bench) -> timing.Batch:
+    if clock == "device":
+        return bench.batch(call, min(max(count, 3), _MOST_REPLAYED_CALLS, most))
+    count = _MOST_QUEUED_CALLS if count > _MOST_REPLAYED_CALLS else count
+    return timing.queued(call, min(count, most), bench.device)

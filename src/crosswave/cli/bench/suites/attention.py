@@ -55,14 +55,18 @@ def jobs(bench: Bench) -> Iterator[Job]:
             headline._replace(heads=16, key_heads=16, size=256),
             _Case(1, 32, 8, 1024, 1024, 128, BFLOAT16),
         ]
+    # ROCm has no cuDNN, and not every chip has its FlashAttention, so there PyTorch makes its own choice.
+    general = "sdpa" if bench.on_amd or not bench.torch else "FlashAttention"
     for case in (headline, *others):
-        yield job(case, "FlashAttention", "prefill, FlashAttention")
-    for case in (headline, *(() if bench.quick else others)):
-        yield job(case, "cuDNN", "prefill, cuDNN")
+        yield job(case, general, f"prefill, {general}")
+    if general == "FlashAttention":
+        for case in (headline, *(() if bench.quick else others)):
+            yield job(case, "cuDNN", "prefill, cuDNN")
     batched = _Case(32, 32, 8, 1, 4096, 128, BFLOAT16)
     for case in (batched, batched._replace(batch=1, keys=65536), batched._replace(batch=16, dtype=FLOAT32)):
         yield job(case, "copy", "decode, copy")
-    yield job(batched, "FlashAttention", "decode, FlashAttention")
+    if bench.torch:
+        yield job(batched, general, f"decode, {general}")
 
 
 def _attention(q: Any, k: Any, v: Any, causal: bool) -> Any:

@@ -1,8 +1,8 @@
-"""Layers of ResNet-50 and depthwise layers, forwards and backwards, beside PyTorch."""
+"""Every distinct layer of ResNet-50 with its bias and ReLU, some gradients, and depthwise layers, beside PyTorch."""
 
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 import crosswave as cw
 from crosswave.cli import workloads
 from crosswave.cli.bench.jobs import Bench, Contest, Job
-from crosswave.dtypes import FLOAT16, FLOAT32
+from crosswave.dtypes import FLOAT16, FLOAT32, DType
 
 _INPUT_SETS = 3
 _PASSES = ("forward", "image gradient", "filter gradient")
@@ -18,7 +18,7 @@ _CHECKED_FILTERS = 2
 
 
 class _Layer(NamedTuple):
-    """Padded so that only the stride changes the side. Both contenders get filters as FHWC, which cuDNN wants."""
+    """Padded so that only the stride changes the side. PyTorch always gets filters as FHWC, which cuDNN wants."""
 
     side: int
     channels: int
@@ -42,6 +42,24 @@ class _Layer(NamedTuple):
         return cw.conv2d(x, w.transpose(1, 2, 3, 0), self.stride, self.window // 2, groups=self.groups)
 
 
+def _resnet_layers() -> list[_Layer]:
+    """As torchvision has them: the first block of a stage strides in its 3x3 layer and in its shortcut."""
+    layers = [_Layer(224, 3, 64, 7, stride=2)]
+    side, channels = 56, 64
+    for width, stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
+        smaller = side // stride
+        layers += [
+            _Layer(side, channels, width, 1),
+            _Layer(side, width, width, 3, stride),
+            _Layer(smaller, width, 4 * width, 1),
+            _Layer(side, channels, 4 * width, 1, stride),
+            _Layer(smaller, 4 * width, width, 1),
+            _Layer(smaller, width, width, 3),
+        ]
+        side, channels = smaller, 4 * width
+    return list(dict.fromkeys(layers))
+
+
 _QUICK = (_Layer(28, 128, 128, 3), _Layer(14, 1024, 256, 1), _Layer(56, 144, 144, 3, groups=144))
 _OTHERS = (
     _Layer(224, 3, 64, 7, stride=2),
@@ -54,14 +72,81 @@ _OTHERS = (
 
 
 def jobs(bench: Bench) -> Iterator[Job]:
+    for order in ("HWCF",) if bench.quick else ("HWCF", "FHWC"):
+        for layer in _resnet_layers():
+            yield Job(
+                f"{layer}, {order}", partial(_fused, bench, layer, order), f"ResNet-50, {order} filters"
+            )
     for layer in _QUICK if bench.quick else _QUICK + _OTHERS:
         for which, name in enumerate(_PASSES):
-            group = "depthwise" if layer.groups > 1 else "ResNet-50"
-            yield Job(f"{layer}, {name}", partial(_contest, bench, layer, which), group)
+            if layer.groups > 1 or name != "forward":
+                group = "depthwise" if layer.groups > 1 else "ResNet-50, gradients"
+                yield Job(f"{layer}, {name}", partial(_contest, bench, layer, which), group)
+
+
+def _batch(bench: Bench) -> tuple[int, DType]:
+    return (8, FLOAT32) if bench.on_cpu else (64, FLOAT16)
+
+
+def _fused(bench: Bench, layer: _Layer, order: str) -> Contest:
+    """With bias and ReLU. `order` is how Crosswave's filters lie in memory."""
+    count, dtype = _batch(bench)
+    image, filters, result = shapes = layer.shapes(count)
+
+    def draw() -> list[cw.Array]:
+        fhwc = bench.random(filters, dtype)
+        hwcf = fhwc.transpose(1, 2, 3, 0)
+        own = hwcf.copy() if order == "HWCF" else hwcf
+        return [bench.random(image, dtype), own, fhwc, bench.random([layer.filters], dtype)]
+
+    inputs = [draw() for _ in range(_INPUT_SETS)]
+
+    @cw.jit
+    def ours(x: Any, w: Any, _: Any, bias: Any) -> Any:
+        sums = cw.conv2d(x, w, layer.stride, layer.window // 2, out_dtype=FLOAT32)
+        return cw.maximum(sums + bias, 0).astype(dtype)
+
+    def error(results: list[cw.Array]) -> float:
+        x, _, w, bias = inputs[0]
+        sums = _reference(layer, 0, x[-1:].numpy(), w.numpy(), np.empty((1, *result[1:])))
+        return workloads.relative_error(results[0][-1:].numpy(), np.maximum(sums + bias.numpy(), 0))
+
+    peers = partial(_fused_peers, bench, layer)
+    return bench.jitted(ours, inputs, error, peers, flops=_flops(shapes), downloads=False)
+
+
+def _fused_peers(bench: Bench, layer: _Layer, torch: Any) -> dict[str, Callable[..., Any]]:
+    geometry = [layer.stride] * 2, [layer.window // 2] * 2, [1, 1], 1
+
+    def call(function: Any, arrange: Any, x: Any, _: Any, w: Any, bias: Any) -> Any:
+        return function(arrange(x), arrange(w), bias, *geometry)
+
+    functions = {"conv2d, relu_": lambda *arguments: torch.conv2d(*arguments).relu_()}
+    if not bench.on_cpu:
+        fused = "miopen_convolution_relu" if bench.on_amd else "cudnn_convolution_relu"
+        functions[fused] = getattr(torch, fused)
+    return {
+        name + layout: partial(call, function, arrange)
+        for name, function in functions.items()
+        for layout, arrange in _arrangements(bench).items()
+    }
+
+
+def _arrangements(bench: Bench) -> dict[str, Callable[[Any], Any]]:
+    """Ways to give PyTorch an array, by their names' ends. MIOpen may be at its best on NCHW, copied untimed."""
+    found: dict[str, Callable[[Any], Any]] = {"": lambda tensor: tensor.permute(0, 3, 1, 2)}
+    if bench.on_amd:
+        found[", NCHW"] = cache(lambda tensor: tensor.permute(0, 3, 1, 2).contiguous())
+    return found
+
+
+def _flops(shapes: tuple[tuple[int, ...], ...]) -> int:
+    _, filters, result = shapes
+    return 2 * math.prod(result[:3]) * math.prod(filters)
 
 
 def _contest(bench: Bench, layer: _Layer, which: int) -> Contest:
-    count, dtype = (8, FLOAT32) if bench.on_cpu else (64, FLOAT16)
+    count, dtype = _batch(bench)
     shapes = layer.shapes(count)
     inputs = [[bench.random(shape, dtype) for shape in shapes] for _ in range(_INPUT_SETS)]
 
@@ -78,13 +163,16 @@ def _contest(bench: Bench, layer: _Layer, which: int) -> Contest:
         ours,
         inputs,
         error,
-        lambda torch: {"torch": partial(_in_torch, torch, layer, which)},
-        flops=2 * math.prod(shapes[2][:3]) * math.prod(shapes[1]),
+        lambda torch: {
+            "torch" + layout: partial(_in_torch, torch, layer, which, arrange)
+            for layout, arrange in _arrangements(bench).items()
+        },
+        flops=_flops(shapes),
     )
 
 
-def _in_torch(torch: Any, layer: _Layer, which: int, *tensors: Any) -> Any:
-    x, w, cotangent = (tensor.permute(0, 3, 1, 2) for tensor in tensors)
+def _in_torch(torch: Any, layer: _Layer, which: int, arrange: Any, *tensors: Any) -> Any:
+    x, w, cotangent = map(arrange, tensors)
     geometry = [layer.stride] * 2, [layer.window // 2] * 2, [1, 1], False, [0, 0], layer.groups
     if which == 0:
         return torch.ops.aten.convolution(x, w, None, *geometry)

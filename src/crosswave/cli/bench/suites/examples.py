@@ -199,7 +199,8 @@ def _in_cuda_c(cupy: Any, case: _Case) -> Call:
     arguments = (*pointers, *floats, *map(np.int32, case.sizes))
 
     def call(number: int, stream: Any) -> None:
-        with cupy.cuda.Stream.null if stream is None else cupy.cuda.ExternalStream(stream.cuda_stream):
+        handle = runtime.as_stream(case.arrays[0].device, stream).handle
+        with cupy.cuda.ExternalStream(handle) if handle else cupy.cuda.Stream.null:
             kernel(case.grid, case.block, arguments)
 
     return call
