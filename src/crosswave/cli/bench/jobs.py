@@ -93,11 +93,14 @@ class Bench:
         torch.backends.cudnn.benchmark = True
         return torch
 
-    def batch(self, call: Call, count: int) -> timing.Batch:
-        """Times the device's work alone, as far as the device allows. The call must have run before."""
+    def batch(self, call: Call, count: int, is_ours: bool = True) -> timing.Batch:
+        """Times the device's work alone, as far as the device allows. The call must have run before.
+
+        Each library takes back the memory that a graph used only if the graph was its own.
+        """
         if self.on_cpu:
             return timing.queued(call, count, self.device)
-        if self.torch:
+        if self.torch and not is_ours:
             return timing.replayed(call, count, self.torch)
         return timing.replayed_without_torch(call, count, self.device)
 

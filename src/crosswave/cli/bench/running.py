@@ -11,7 +11,7 @@ from pathlib import Path
 import crosswave as cw
 from crosswave.cli import timing
 from crosswave.cli.bench.figures import Figures, geometric_means, print_suite
-from crosswave.cli.bench.jobs import Bench, Clock, Contest, Job, Suite
+from crosswave.cli.bench.jobs import Bench, Contest, Job, Suite
 from crosswave.errors import ArgumentError
 
 _FULL = timing.Rounds(number=9, seconds=0.1)
@@ -108,18 +108,20 @@ def _batches(contest: Contest, bench: Bench, figures: Figures) -> dict[str, timi
                 raise
             figures.failed_peers[name] = repr(error)
 
-    def on_clock(clock: Clock) -> dict[str, timing.Batch]:
-        return {name: _batch(calls[name], count, most, clock, bench) for name, count in counts.items()}
-
-    if contest.clock == "host" or bench.on_cpu:
-        return on_clock("host")
-    try:
-        return on_clock("device")
-    except Exception as error:
-        print(f"{figures.job}: timed from Python, since a capture raised {error!r}", file=sys.stderr)
-    figures.clock, figures.notes["timed from"] = "host", "Python"
-    bench.release_memory()
-    return on_clock("host")
+    if contest.clock == "device" and not bench.on_cpu:
+        try:
+            return {
+                name: bench.batch(
+                    calls[name], min(max(count, 3), _MOST_REPLAYED_CALLS, most), is_ours=not name
+                )
+                for name, count in counts.items()
+            }
+        except Exception as error:
+            print(f"{figures.job}: timed from Python, since a capture raised {error!r}", file=sys.stderr)
+        figures.notes["timed from"] = "Python"
+        bench.release_memory()
+    figures.clock = "host"
+    return {name: _queued(calls[name], count, most, bench) for name, count in counts.items()}
 
 
 def _calls_that_fit(ours: timing.Call, contenders: int, bench: Bench) -> int:
@@ -131,8 +133,6 @@ def _calls_that_fit(ours: timing.Call, contenders: int, bench: Bench) -> int:
     return max(int(room / max(size, 1)), 1)
 
 
-def _batch(call: timing.Call, count: int, most: int, clock: Clock, bench: Bench) -> timing.Batch:
-    if clock == "device":
-        return bench.batch(call, min(max(count, 3), _MOST_REPLAYED_CALLS, most))
+def _queued(call: timing.Call, count: int, most: int, bench: Bench) -> timing.Batch:
     count = _MOST_QUEUED_CALLS if count > _MOST_REPLAYED_CALLS else count
     return timing.queued(call, min(count, most), bench.device)
