@@ -85,6 +85,38 @@ def test_hopper_runs_wide_convolutions_on_warpgroups():
     assert sum(b".im2col" in program.binary for program in programs) == 2
 
 
+def test_hopper_gathers_the_pixels_of_a_strided_1x1_window():
+    function = cw.jit(lambda x, w: cw.conv2d(x, w, stride=2))
+    x, w = np.empty((2, 24, 24, 64), np.float16), np.empty((1, 1, 64, 64), np.float16)
+    [launch] = plan_for_target(function, "sm_90", x, w).launches
+    assert b".im2col" in launch.program.binary
+
+
+def check_few_channels(device, image, filters, **options):
+    x, w = small_integers(0, image, np.float16, limit=2), small_integers(1, filters, np.float16, limit=2)
+    expected = convolve(x.transpose(0, 2, 3, 1), w, **options)
+    residual = small_integers(2, expected.shape, np.float16)
+    # It must reach the windows that hold it, and no others.
+    marked = np.zeros_like(x)
+    x[0, 1, 9, 11], marked[0, 1, 9, 11] = np.nan, 1
+    expected[convolve(marked.transpose(0, 2, 3, 1), np.ones_like(w), **options) > 0] = np.nan
+
+    layer = cw.jit(lambda x, w, residual: cw.conv2d(x.transpose(0, 2, 3, 1), w, **options) + residual)
+    arrays = on(device, x, w, residual)
+    poison_free_memory(device, residual.nbytes)
+    assert_same(layer(*arrays), (expected + residual).astype(np.float16))
+    assert ("shallow" in str(layer.plan(*arrays))) == device.supports("float16_matrix")
+
+
+def test_an_image_of_few_channels(device):
+    check_few_channels(device, (2, 3, 21, 37), (2, 3, 3, 72), stride=(1, 2), padding=((2, 1), (3, 2)))
+
+
+def test_few_channels_whose_pairs_are_not_aligned():
+    options = {"stride": (2, 1), "padding": ((1, 0), (0, 1)), "dilation": (2, 1)}
+    check_few_channels(cw.device("sim:gfx942"), (1, 3, 19, 18), (2, 3, 3, 13), **options)
+
+
 def test_depthwise(device):
     options = {"stride": (2, 1), "padding": ((1, 0), (2, 1)), "dilation": (2, 1), "groups": 24}
     plan = check(device, (3, 9, 10, 24), (2, 3, 1, 24), np.float16, "auto", **options)

@@ -10,7 +10,7 @@ from crosswave.graph.lowering.products import lower_contraction
 from crosswave.graph.stages import Stage
 from crosswave.kernels import convolution
 from crosswave.kernels.convolution import Convolution
-from crosswave.kernels.gemm.matrices import length_of
+from crosswave.kernels.gemm.matrices import length_of, merged
 from crosswave.targets import Target
 
 _MOST_UNFOLDED_BYTES = 8 << 30
@@ -18,7 +18,8 @@ _MOST_UNFOLDED_BYTES = 8 << 30
 
 def _choose(problem: Convolution, target: Target) -> str:
     is_pointwise = all(window.taps == 1 for window in problem.windows) and not problem.padded_axes
-    if is_pointwise and problem.groups == 1:
+    skips_pixels = len(merged(problem.pixels)) > 1 and convolution.can_map(problem, target)
+    if is_pointwise and problem.groups == 1 and not skips_pixels:
         return "gemm"  # The image is its own matrix of patches.
     # With fewer filters in a group, a tile would be mostly empty. The CPU's tiles stop at the matrix's edge.
     fewest = 3 if target.backend == "cpu" else 8

@@ -15,7 +15,7 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave import dtypes
 from crosswave.dtypes import DType
-from crosswave.kernels.convolution.problem import Convolution, product_of, with_plain_factor
+from crosswave.kernels.convolution.problem import Convolution, line_epilogue, product_of, with_plain_factor
 from crosswave.kernels.gemm import Epilogue, direct
 from crosswave.kernels.gemm.epilogue import DirectWriter, TileEpilogue
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS, Matrix, Stride, length_of, merged, regroup
@@ -227,13 +227,7 @@ def plan_depthwise(
     if _longest_run(problem.factor) < _longest_run(problem.image):
         problem, copies = with_plain_factor(problem, target, allocate)
     count, strip = problem.image.shape[0], _strip(problem, target)
-
-    def result(view: View) -> Any:
-        lines, *axes = regroup(view, (count * down.steps, across.steps, problem.groups))
-        return Matrix(view, lines, (axes[0], axes[1])).operand(strip.run)
-
-    inputs, outputs = (tuple(map(result, views)) for views in (epilogue.inputs, epilogue.outputs))
-    finish = TileEpilogue(epilogue.function, inputs, outputs, epilogue.scalars)
+    finish = line_epilogue(problem, epilogue, strip.run)
     shape = count, covering(across.steps, _STRIP), down.steps
     items, ndrange = Items.of(shape, problem.groups // strip.run, target)
     arguments = image, problem.factor[:, :, 0], finish, items, down.steps, strip

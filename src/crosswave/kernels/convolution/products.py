@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import crosswave.lang as cw
 from crosswave.kernels.convolution.mapped import MappedPatches, can_map
 from crosswave.kernels.convolution.problem import Convolution, product_of, with_plain_factor
+from crosswave.kernels.convolution.shallow import is_shallow, plan_shallow
 from crosswave.kernels.gemm import Epilogue, direct, planner
 from crosswave.kernels.gemm.matrices import Matrix, Stride, Strides, length_of, merged, regroup
 from crosswave.kernels.gemm.operands import Operand
@@ -34,6 +35,8 @@ def plan_implicit_gemm(
     problem: Convolution, epilogue: Epilogue, target: Target, multiprocessors: int, allocate: Allocate
 ) -> tuple[Launch, ...]:
     """A tiled product for each group, whose loader gathers the patches."""
+    if is_shallow(problem, epilogue, target):
+        return plan_shallow(problem, epilogue, target, multiprocessors)
     patches = problem.patches((problem.group,), problem.rows, problem.depth)
     copies: tuple[Launch, ...] = ()
     if can_map(problem, target):
