@@ -74,6 +74,11 @@ def load_object(image: bytes) -> LoadedObject:
         return LoadedObject(_link(image, _conversions if needs_conversions else None))
 
 
+def load_source(path: Path) -> LoadedObject:
+    """Compile and link one of the package's own files of LLVM IR."""
+    return load_object(cached_object(path.read_text(), 1))
+
+
 @cache
 def _jit() -> Any:
     import llvmlite.binding as llvm

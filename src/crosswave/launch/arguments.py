@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import struct
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -67,6 +68,8 @@ class Layout:
     """As an argument that is marked `readonly`."""
     numbers: tuple[int, ...]
     """The machine parameters that follow the pointer."""
+    packed: bytes
+    """Those numbers, as a launch passes them."""
     byte_span: tuple[int, int]
 
 
@@ -78,6 +81,8 @@ Flattener: TypeAlias = Callable[[Any, list[Any], list[View]], Kind]
 
 _kinds: Memo[Hashable, Kind] = Memo()
 _layouts: Memo[Hashable, Layout] = Memo()
+constant_kinds: Memo[int, Kind] = Memo()
+"""By the `id` of the very value that each holds, which saves a warm launch the fingerprint."""
 # Layouts and views remember these, so forgetting one that is in use would give one array two kinds.
 _array_kinds: WeakValueDictionary[Hashable, Kind] = WeakValueDictionary()
 
@@ -98,6 +103,7 @@ def constant_kind(value: Any) -> Kind:
     if kind is None:
         require_known(value, "a compile-time value")
         kind = _kinds.keep(key, Kind(ConstantArgument(value), 0))
+        constant_kinds.keep(id(value), kind)
     return kind
 
 
@@ -163,7 +169,8 @@ def _describe_array(view: View) -> Layout:
     compact = all(0 <= number < _COMPACT_LIMIT for number in (*numbers, span[1]))
     argument = ArrayArgument(view.dtype, view.ndim, unit_axis, aligned, compact)
     kind = _memory_kind(argument, 1 + len(numbers), view)
-    return Layout(kind, _readonly_kind(kind), numbers, span)
+    packed = struct.pack(f"={len(numbers)}{'i' if compact else 'q'}", *numbers)
+    return Layout(kind, _readonly_kind(kind), numbers, packed, span)
 
 
 def bind_view(view: View) -> tuple[Layout, tuple[Any, ...]]:

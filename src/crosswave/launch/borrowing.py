@@ -56,6 +56,19 @@ def _borrow_numpy(array: np.ndarray, stream: Any) -> View:
     return _views.get((address, layout)) or _remember(array, stream, address, layout)
 
 
+def numpy_shortcut() -> dict[str, Callable[..., Any]]:
+    """What a warm launch uses in place of the borrower. It needs LLVM, which a launch on the CPU has loaded."""
+    from crosswave.runtime.cpu.headers import header_reader
+
+    header = header_reader()
+
+    def remember(array: np.ndarray) -> tuple[View, np.dtype]:
+        # The header names the dtype by its address, which must not pass to another.
+        return _views.keep(header(array), (_borrow_numpy(array, None), array.dtype))
+
+    return {"header": header, "remembered": _views.get, "remember": remember}
+
+
 def _borrow_torch(tensor: Any, stream: Any) -> View:
     try:
         address, ordinal = tensor.data_ptr(), tensor.get_device()

@@ -52,8 +52,9 @@ def require_separate(required: Sequence[Separation], views: Sequence[View]) -> N
 
 
 def _share_memory(first: View, second: View) -> bool:
-    first_layout, (start, *_) = first.binding or bind_view(first)
-    second_layout, (other_start, *_) = second.binding or bind_view(second)
+    first_layout, values = first.binding or bind_view(first)
+    second_layout, other_values = second.binding or bind_view(second)
+    start, other_start = values[0], other_values[0]
     if isinstance(start, int) and isinstance(other_start, int):
         distance = other_start - start
     elif first.buffer is second.buffer:

@@ -4,37 +4,66 @@ A shortcut only repeats what the general path has done before. It passes anythin
 """
 
 import struct
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from crosswave.errors import Error
 from crosswave.launch.arguments import (
+    Kind,
     bind_view,
     constant_kind,
+    constant_kinds,
     flatten,
     flatten_constant,
     flattener_for_annotation,
     flatteners,
     plain_number_kind,
 )
-from crosswave.launch.borrowing import borrower_for
+from crosswave.launch.borrowing import borrower_for, numpy_shortcut
 from crosswave.launch.overlap import Separation, require_separate
 from crosswave.launch.parameters import Parameters
-from crosswave.runtime import Device, as_stream
+from crosswave.runtime import Device, LoadedProgram, Stream, as_stream
+from crosswave.runtime.packing import CODES
 
 
-@dataclass(frozen=True, slots=True)
-class Direct:
+class Direct(NamedTuple):
     """A call that is one launch, whose arguments `struct` can pack as they are."""
 
     is_current: Callable[[], bool]
     device: Device
+    current_stream: Callable[[], Stream]
     separate: tuple[Separation, ...]
     pack: Callable[..., bytes]
+    """Takes each number, each array's address and `Layout.packed`, and then `grid`."""
+    grid: bytes
     launch: Callable[[int, bytes, int], None]
     group_count: int
-    grid_values: tuple[int, ...]
+
+
+def make_direct(
+    kinds: Sequence[Kind],
+    loaded: LoadedProgram,
+    device: Device,
+    piece: tuple[int, tuple[int, ...]],
+    is_current: Callable[[], bool],
+    separate: tuple[Separation, ...],
+) -> Direct:
+    """`piece` is the number of groups, and the grid's parameters."""
+    group_count, grid_values = piece
+    parameters, offsets = loaded.program.parameters, (*loaded.layout.offsets, loaded.layout.size)
+    codes, place = "=", 0
+    for kind in kinds:
+        if kind.parameter_count:
+            codes += CODES[parameters[place]]
+            place += kind.parameter_count
+            codes += f"{offsets[place] - struct.calcsize(codes)}{'s' if kind.memories else 'x'}"
+    grid = struct.pack("=" + "".join(CODES[each] for each in parameters[place:]), *grid_values)
+    pack = struct.Struct(f"{codes}{len(grid)}s").pack
+    return Direct(
+        is_current, device, device.current_stream, separate, pack, grid, loaded.launch_packed, group_count
+    )
 
 
 class Pattern(NamedTuple):
@@ -57,17 +86,19 @@ def call(*arguments, ndrange=None, groups=None, group=None, stream=None, **keywo
         if {mismatch} or recording() is not None:
             raise LookupError
         {bindings}
-        direct = known[{key}ndrange, groups, group]
-        packed = direct.pack({values}*direct.grid_values)
-        queue = direct.device.current_stream() if stream is None else as_stream(direct.device, stream)
+        is_current, device, current_stream, separate, pack, grid, launch, group_count = known[
+            {key}ndrange, groups, group
+        ]
+        packed = pack({values}grid)
+        queue = current_stream() if stream is None else as_stream(device, stream)
     except MISSES:
-        direct = None
-    if direct is None or queue._graph is not None or not direct.is_current():
+        queue = None
+    if queue is None or queue._graph is not None or not is_current():
         return general(arguments, keywords, ndrange, groups, group, stream)
-    if direct.separate:
-        require_separate(direct.separate, ({views}))
+    if separate:
+        require_separate(separate, ({views}))
     {uses}
-    direct.launch(direct.group_count, packed, queue._handle)
+    launch(group_count, packed, queue._handle)
 """
 _MISSES = (LookupError, ValueError, TypeError, OverflowError, struct.error, Error)
 
@@ -98,9 +129,7 @@ def make_shortcut(
         key=_items(writer.kinds),
         values=_items(writer.values),
         views=_items(writer.views),
-        uses="; ".join(
-            f"{view}.buffer.stream is queue or {view}.buffer.used_on(queue)" for view in writer.views
-        ),
+        uses="; ".join(writer.uses),
     )
     scope: dict[str, Any] = writer.scope | {"known": known, "recording": recording, "general": general}
     exec(compile(source, "<kernel launch>", "exec"), scope)
@@ -120,6 +149,7 @@ class _Writer:
             "as_stream": as_stream,
             "bind_view": bind_view,
             "constant_kind": constant_kind,
+            "known_constant": constant_kinds.get,
             "require_separate": require_separate,
         }
         self.types: dict[str, type] = {}
@@ -128,6 +158,7 @@ class _Writer:
         self.kinds: list[str] = []
         self.values: list[str] = []
         self.views: list[str] = []
+        self.uses: list[str] = []
 
     def _name(self, value: Any) -> str:
         name = f"constant{len(self.scope)}"
@@ -147,24 +178,31 @@ class _Writer:
 
     def add(self, argument: str, annotation: Any) -> bool:
         kind, annotated = self.types[argument], flattener_for_annotation(annotation)
+        readonly = annotated is not flatten
         if annotated is flatten_constant or flatteners[kind] is flatten_constant:
-            self.kinds.append(f"constant_kind({argument})")
+            self.kinds.append(f"known_constant(id({argument})) or constant_kind({argument})")
         elif number := plain_number_kind(kind):
             self.kinds.append(self._name(number))
             self.values.append(argument)
+        elif kind is np.ndarray:
+            self.scope |= numpy_shortcut()
+            self._add_view(f"(remembered(header({argument})) or remember({argument}))[0]", readonly)
         elif hasattr(kind, "__crosswave_view__"):
-            self._add_view(f"{argument}.__crosswave_view__", readonly=annotated is not flatten)
+            self._note_use(self._add_view(f"{argument}.__crosswave_view__", readonly))
         elif hasattr(kind, "__dlpack__"):
-            borrow = self._name(borrower_for(kind))
-            self._add_view(f"{borrow}({argument}, stream)", readonly=annotated is not flatten)
+            self._note_use(self._add_view(f"{self._name(borrower_for(kind))}({argument}, stream)", readonly))
         else:
             return False
         return True
 
-    def _add_view(self, expression: str, readonly: bool) -> None:
+    def _add_view(self, expression: str, readonly: bool) -> str:
         view = f"view{len(self.views)}"
         self.bindings.append(f"{view} = {expression}")
         self.bindings.append(f"layout_of_{view}, values_of_{view} = {view}.binding or bind_view({view})")
         self.kinds.append(f"layout_of_{view}.{'readonly_kind' if readonly else 'kind'}")
-        self.values.append(f"*values_of_{view}")
+        self.values += [f"values_of_{view}[0]", f"layout_of_{view}.packed"]
         self.views.append(view)
+        return view
+
+    def _note_use(self, view: str) -> None:
+        self.uses.append(f"{view}.buffer.stream is queue or {view}.buffer.used_on(queue)")

@@ -7,6 +7,7 @@ import ctypes
 import itertools
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -78,18 +79,18 @@ class CpuDriver(Driver):
 
         code = host.load_object(program.binary)
         address = code.address(CPU_ENTRY)
-        entry = bare_function(address)
+        entry, pointer = bare_function(address), ctypes.c_void_p.from_param(address)
         work = ctypes.c_int64.from_address(code.address(CPU_WORK)).value
         pool = self._pool
-        most_alone = max(_LEAST_SHARED_WORK // max(work, 1), 1)
+        most_alone = max(_LEAST_SHARED_WORK // max(work, 1), 1) if pool.threads > 1 else sys.maxsize
 
         def launch(groups: int, arguments: bytes, stream: int) -> None:
             if stream and stream in self._captured_streams:
                 return self._captured_work.append(partial(launch, groups, arguments, 0))
-            if groups <= most_alone or pool.threads == 1:
+            if groups <= most_alone:
                 exhausted = entry(arguments, 0, groups)
             else:
-                exhausted = pool.run(entry, arguments, groups, most_alone)
+                exhausted = pool.run(pointer, arguments, groups, most_alone)
             if exhausted:
                 raise OutOfMemoryError(
                     f"the CPU has too little memory for the shared and private arrays of {program.name}; "

@@ -9,7 +9,7 @@
 %Job = type { ptr, ptr, i64, i32 }  ; the kernel, its arguments, the chunk, and failures
 %Share = type { %Opaque, i64, i64 }  ; padding, the first group that nobody has claimed, and the end
 %Pool = type {
-  %Opaque,  ; 0: the mutex
+  [2 x %Opaque],  ; 0: the mutex of the condition, and the one that a launch holds
   %Opaque,  ; 1: the condition on which idle helpers sleep
   %Opaque,  ; 2: i32, the seats on offer; each counter has a cache line to itself
   %Opaque,  ; 3: i32, the helpers that have finished
@@ -44,7 +44,9 @@ initialise:
   %threads.field = getelementptr %Pool, ptr %pool, i32 0, i32 6
   store i64 %threads, ptr %threads.field
   %condition = getelementptr %Pool, ptr %pool, i32 0, i32 1
+  %turn = getelementptr %Pool, ptr %pool, i32 0, i32 0, i32 1
   call i32 @pthread_mutex_init(ptr %pool, ptr null)
+  call i32 @pthread_mutex_init(ptr %turn, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
   br label %start
 start:
@@ -57,11 +59,27 @@ done:
   ret ptr %pool
 }
 
-; One launch at a time. Gives what the kernel gave, or-ed over its calls.
-define i32 @launch(ptr %pool, ptr %kernel, ptr %arguments, i32 %count, i32 %step, i32 %helpers) nounwind {
+; A helper is worth calling for each `most.alone` groups. Gives what the kernel gave, or-ed over its calls.
+define i32 @launch(ptr %pool, ptr %kernel, ptr %arguments, i32 %count, i32 %most.alone) nounwind {
 entry:
   %groups = zext i32 %count to i64
-  %chunk = zext i32 %step to i64
+  %portion = zext i32 %most.alone to i64
+  %threads.field = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  %threads = load i64, ptr %threads.field
+  %last = sub i64 %groups, 1
+  %useful = udiv i64 %last, %portion
+  %available = sub i64 %threads, 1
+  %helpers.wide = call i64 @llvm.umin.i64(i64 %useful, i64 %available)
+  %helpers = trunc i64 %helpers.wide to i32
+  ; Many chunks even out groups of unequal cost and helpers that come late, but a tiny one is not worth claiming.
+  %chunks = mul i64 %threads, 16
+  %even = udiv i64 %groups, %chunks
+  %half = lshr i64 %portion, 1
+  %least = add i64 %half, 1
+  %chunk = call i64 @llvm.umax.i64(i64 %even, i64 %least)
+  ; Each launch can fill every core, so those of other threads lose nothing by waiting.
+  %turn = getelementptr %Pool, ptr %pool, i32 0, i32 0, i32 1
+  call i32 @pthread_mutex_lock(ptr %turn)
   %condition = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %seats = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %finished = getelementptr %Pool, ptr %pool, i32 0, i32 3
@@ -96,6 +114,7 @@ wait:
   br label %check
 done:
   %result = load i32, ptr %failures
+  call i32 @pthread_mutex_unlock(ptr %turn)
   ret i32 %result
 }
 
@@ -163,7 +182,8 @@ done:
   ret void
 }
 
-; Launches come in bursts and waking a thread takes tens of microseconds, so a helper polls before it sleeps.
+; Launches come in bursts and waking a thread takes tens of microseconds, so a helper polls before it sleeps:
+; for a few microseconds at full speed, and then yielding between polls.
 define internal ptr @help(ptr %pool) nounwind {
 entry:
   %condition = getelementptr %Pool, ptr %pool, i32 0, i32 1
@@ -174,7 +194,7 @@ entry:
   %number = add i64 %earlier, 1
   br label %poll
 poll:
-  %polls = phi i32 [0, %entry], [0, %take], [0, %join], [0, %wake], [%polled, %idle]
+  %polls = phi i32 [0, %entry], [0, %take], [0, %join], [0, %wake], [%polled, %idle], [%polled, %yield]
   %offered = load atomic i32, ptr %seats monotonic, align 4
   %none = icmp eq i32 %offered, 0
   br i1 %none, label %idle, label %take
@@ -188,9 +208,12 @@ join:
   atomicrmw add ptr %finished, i32 1 release
   br label %poll
 idle:
-  call i32 @sched_yield()
   %polled = add i32 %polls, 1
-  %patient = icmp ult i32 %polled, 400
+  %eager = icmp ult i32 %polled, 10000
+  br i1 %eager, label %poll, label %yield
+yield:
+  call i32 @sched_yield()
+  %patient = icmp ult i32 %polled, 10400
   br i1 %patient, label %poll, label %doze
 doze:
   call i32 @pthread_mutex_lock(ptr %pool)

@@ -3,17 +3,15 @@
 import os
 import sys
 import threading
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int32, c_void_p
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from crosswave.codegen import host
 from crosswave.errors import ArgumentError
 from crosswave.targets.host import host_processor
-
-# Several chunks for each thread even out groups of unequal cost, and helpers that come late.
-_CHUNKS_PER_THREAD = 8
 
 
 def thread_count() -> int:
@@ -37,13 +35,17 @@ def bare_function(address: int) -> Any:
 
 @cache
 def _native() -> tuple[Any, Any]:
-    code = host.load_object(host.cached_object(Path(__file__).with_name("pool.ll").read_text(), 1))
+    code = host.load_source(Path(__file__).with_name("pool.ll"))
     create = CFUNCTYPE(c_void_p, c_int32)(code.address("create_pool"))
     return create, bare_function(code.address("launch"))
 
 
 class Pool:
     """Its threads start at the first launch that needs them, and last as long as the process."""
+
+    run: Callable[[Any, bytes, int, int], int]
+    """Calls a kernel's entry point, with its arguments, for a number of groups, and gives its status.
+    Last comes the number of groups for which a helper is worth calling."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -53,19 +55,14 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._handle = c_void_p()
+        self._handle = None
+        self.run = self._start_and_run
 
-    def run(self, entry: Any, arguments: bytes, groups: int, most_alone: int) -> int:
-        """Call a kernel's entry point for all its groups, and give its status.
-
-        A helper is worth calling for each `most_alone` groups.
-        """
-        create, launch = _native()
-        threads = min(self.threads, -(-groups // most_alone))
-        chunk = groups // (threads * _CHUNKS_PER_THREAD) or 1
-        # Each launch can fill every core, so those of other Python threads lose nothing by waiting.
+    def _start_and_run(self, *launch: Any) -> int:
+        create, run = _native()
         with self._lock:
-            self._handle = self._handle or c_void_p(create(self.threads - 1))
+            self._handle = self._handle or create(self.threads - 1)
             if not self._handle:
                 return 1
-            return launch(self._handle, entry, arguments, groups, chunk, threads - 1)
+            self.run = partial(run, c_void_p.from_param(self._handle))
+        return self.run(*launch)
