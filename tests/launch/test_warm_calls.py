@@ -101,3 +101,21 @@ def test_tensors_that_change_in_place():
     for bad in (out.to_sparse(), out.to("meta"), out._neg_view(), out.requires_grad_()):
         with pytest.raises(cw.Error, match=r"cannot be shared|negation"):
             kernel(bad, 1, ndrange=4)
+
+
+@pytest.mark.filterwarnings("ignore:Setting the:DeprecationWarning")
+def test_numpy_arrays_that_change_in_place():
+    def last(out, x):
+        out[0] = x.shape[-1] * 1000 + x[(-1,) * x.ndim]
+
+    out, x = np.zeros(1), np.arange(8, dtype=np.int32)
+    kernel = warmed(last, out, x, ndrange=1)
+    for name, value, expected in (
+        ("shape", (2, 4), 4007),
+        ("shape", (4, 2), 2007),
+        ("dtype", np.int16, 4000),
+    ):
+        setattr(x, name, value)
+        for _ in range(3):
+            kernel(out, x, ndrange=1)
+            assert out[0] == expected

@@ -3,7 +3,7 @@
 from crosswave.ir import facts
 from crosswave.ir.builder import Builder, constant
 from crosswave.ir.facts import Facts
-from crosswave.ir.nodes import Constant, Kernel, Operation, Pointer, Region, Space, Type, Value, lay_out
+from crosswave.ir.nodes import Constant, Kernel, Operation, Pointer, Region, Row, Space, Type, Value, lay_out
 from crosswave.ir.printer import to_text
 from crosswave.ir.verifier import verify
 
@@ -15,6 +15,7 @@ __all__ = [
     "Operation",
     "Pointer",
     "Region",
+    "Row",
     "Space",
     "Type",
     "Value",

@@ -87,6 +87,16 @@ class Operation:
         return self.results[0]
 
 
+class Row(NamedTuple):
+    """For the CPU, where groups lie end to end along the launch's last axis. Pure operations give these int64s."""
+
+    length: Value
+    remaining: Value
+    """How many threads there are from the group's first to the row's end. Those past the end do not run."""
+    work_items: Value
+    """How many the launch has."""
+
+
 @dataclass(eq=False)
 class Kernel:
     """What one work-item runs. The body's parameters are the kernel's.
@@ -104,8 +114,9 @@ class Kernel:
     matrix_instructions: list[str] = field(default_factory=list)
     readonly: set[Value] = field(default_factory=set)
     """Pointer parameters such that nothing that is read through them changes while the kernel runs."""
-    live_threads: Value | None = None
-    """For the CPU: how many of the group's threads run at all, from 1. Pure operations at the start compute it."""
+    row: Row | None = None
+    asks_for_groups: bool = False
+    """Whether it uses the number of its thread or group for more than its place in the launch."""
 
     def allocations(self, space: Space) -> list[Operation]:
         operations = self.body.operations

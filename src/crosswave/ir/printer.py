@@ -26,8 +26,9 @@ class _Printer:
         )
         self.lines.append(f"kernel {kernel.name}({parameters}) {options}{self.place(kernel)}")
         self.region(kernel.body, "  ")
-        if kernel.live_threads is not None:
-            self.lines.append(f"live threads {self.use(kernel.live_threads)}")
+        if kernel.row is not None:
+            row = ", ".join(map(self.use, kernel.row))
+            self.lines.append(f"row {row} asks_for_groups={kernel.asks_for_groups}")
         return "\n".join(self.lines) + "\n"
 
     def place(self, node: Kernel | Operation) -> str:

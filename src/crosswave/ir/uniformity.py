@@ -49,10 +49,13 @@ class Uniformity:
     With `guess`, it also takes for granted what holds for all but a few waves: that `i < n` is uniform, say,
     or that `i % n` is consecutive. The code must test each value in `guesses`, and start the wave again
     without them if one fails. So guessing stops at the first operation whose effect another thread can see.
+
+    Unless it is `aligned`, a wave may start at any thread.
     """
 
-    def __init__(self, kernel: Kernel, wave_size: int, guess: bool = False) -> None:
+    def __init__(self, kernel: Kernel, wave_size: int, guess: bool = False, aligned: bool = True) -> None:
         self.wave_size = wave_size
+        self._thread = Shape(1, wave_size if aligned else 1)
         self.guesses: set[Value] = set()
         self.divergent: set[tuple[Operation, str]] = set()
         """Each label, with "exit" or "repeat", at which lanes may arrive by that jump at different times."""
@@ -136,7 +139,7 @@ class Uniformity:
         if opcode in opcodes.PURE:
             return self._pure(operation)
         if opcode == "thread_index":
-            return Shape(1, self.wave_size)
+            return self._thread
         if opcode == "load":
             uniform = operands[0].type.space != "private" and all(map(self.is_uniform, operands))
         elif opcode == "shuffle":

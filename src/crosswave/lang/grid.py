@@ -6,7 +6,7 @@ Numbering groups in one dimension avoids each vendor's limits on the other two, 
 import math
 import operator
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 from crosswave import ir
@@ -113,6 +113,15 @@ def _automatic_group(target: Target, counts: tuple[int, ...]) -> tuple[int, ...]
     return (room, *reversed(shape))
 
 
+class Place(NamedTuple):
+    """A work-item's number in its group and its group's in the launch, and the digits of each."""
+
+    thread: Any
+    local_ids: list[Any]
+    group: Any
+    group_ids: list[Any]
+
+
 class Position:
     """Where a work-item is in its launch. `declare` adds a kernel parameter."""
 
@@ -139,20 +148,27 @@ class Position:
         first_group = 0 if form.compact else length()
 
         with builder().inside(builder().prologue):
-            self.thread = self._index("thread_index", form.group_size)
+            thread = self._index("thread_index", form.group_size)
         self.group_shape = form.group or tuple(1 << shift for shift in shifts)
-        self.local_ids = (
-            digits(self.thread, form.group[1:]) if form.group else _bit_fields(self.thread, shifts)
-        )
+        self._is_row = form.group is not None and form.group[-1:] == (form.group_size,)
+        if self._is_row:
+            local_ids = [0] * (form.rank - 1) + [thread]
+        else:
+            local_ids = digits(thread, form.group[1:]) if form.group else _bit_fields(thread, shifts)
         groups = min(self._largest // form.group_size, 2**31)
-        self.group = first_group + self._index("group_index", groups)
-        self.group_ids = digits(self.group, divisors)
+        group = first_group + self._index("group_index", groups)
+        self._place = Place(thread, local_ids, group, digits(group, divisors))
+
+    @property
+    def place(self) -> Place:
+        builder().kernel.asks_for_groups = True
+        return self._place
 
     @cached_property
     def wave(self) -> Any:
         """Computed only if asked for, but at the kernel's start, where every lane is still active."""
         with builder().inside(builder().prologue):
-            wave = self.thread // current().target.wave_size
+            wave = self.place.thread // current().target.wave_size
             if isinstance(wave, Scalar):
                 wave = Scalar(
                     builder().compute("uniform", [wave.value], wave.value.type, wave.value.facts), True
@@ -171,8 +187,8 @@ class Position:
         return wrap(result, weak=True)
 
     def global_id(self, axis: int) -> Any:
-        start = self._within_launch("multiply", self.group_ids[axis], self.group_shape[axis])
-        return assume(self._within_launch("add", start, self.local_ids[axis]), 0, self._largest - 1)
+        start = self._within_launch("multiply", self._place.group_ids[axis], self.group_shape[axis])
+        return assume(self._within_launch("add", start, self._place.local_ids[axis]), 0, self._largest - 1)
 
     def global_linear_id(self) -> Any:
         number = 0
@@ -196,11 +212,14 @@ class Position:
         form = self.form
         if form.whole_groups or form.group_size == 1:
             return
-        if current().target.backend == "cpu" and form.group and form.group[-1] == form.group_size:
+        if current().target.backend == "cpu" and self._is_row:
             # They are the end of a row, so the loop over its waves can stop short and test nothing.
-            start = self._within_launch("multiply", self.group_ids[-1], form.group_size)
-            live = current().call(min, self._counts[-1] - start, form.group_size)
-            builder().kernel.live_threads = to_ir(live, INT32)
+            start = self._within_launch("multiply", self._place.group_ids[-1], form.group_size)
+            length = self._counts[-1]
+            work_items = reduce(partial(self._within_launch, "multiply"), self._counts)
+            builder().kernel.row = ir.Row(
+                *(to_ir(each, INT64) for each in (length, length - start, work_items))
+            )
             return
         outside: Any = False
         for axis in range(form.rank):
@@ -247,14 +266,14 @@ def global_id(axis: int = 0) -> Any:
 def local_id(axis: int = 0) -> Any:
     """This work-item's index in its group."""
     position, axis = _along(axis)
-    return position.local_ids[axis]
+    return position.place.local_ids[axis]
 
 
 @builtin
 def group_id(axis: int = 0) -> Any:
     """The group's index in the launch."""
     position, axis = _along(axis)
-    return position.group_ids[axis]
+    return position.place.group_ids[axis]
 
 
 @builtin
@@ -266,13 +285,13 @@ def global_linear_id() -> Any:
 @builtin
 def local_linear_id() -> Any:
     """This work-item's number in its group, in C order. Places beyond the `ndrange` have numbers too."""
-    return current().position.thread
+    return current().position.place.thread
 
 
 @builtin
 def group_linear_id() -> Any:
     """The group's number in the launch, in C order."""
-    return current().position.group
+    return current().position.place.group
 
 
 @builtin

@@ -29,7 +29,7 @@ def wave_size() -> int:
 @builtin
 def lane_id() -> Any:
     """This work-item's place in its wave."""
-    return current().position.thread % wave_size()
+    return current().position.place.thread % wave_size()
 
 
 @builtin

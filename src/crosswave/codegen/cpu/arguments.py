@@ -8,6 +8,8 @@ from crosswave.codegen.cpu.values import held_type
 from crosswave.codegen.llvm import Register
 from crosswave.dtypes import BOOL
 
+ARGUMENTS = Register("ptr", "%arguments")
+
 _POINTER_BYTES = 8
 
 

@@ -13,6 +13,8 @@ ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512
 
 BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 
+LINE_BYTES = 64
+
 _ROLLED = "!1000000"
 
 
@@ -152,6 +154,12 @@ class SimdFunction(Function):
     def store(self, value: Register, pointer: Register, alignment: int = 0) -> None:
         self.do(f"store {value}, {pointer}" + (f", align {alignment}" if alignment else ""))
 
+    def variable(self, initial: Register) -> Register:
+        """The address of a scalar that LLVM will keep in a register."""
+        address = self.allocate(initial.type, BYTES[initial.type])
+        self.store(initial, address)
+        return address
+
     def call_outlined(
         self,
         name: str,
@@ -197,6 +205,17 @@ class SimdFunction(Function):
         self.jump(end, phis, otherwise())
         self.start(end, phis)
         return [phi.result for phi in phis]
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Register]) -> Iterator[None]:
+        """A loop that LLVM neither unrolls nor vectorises."""
+        head, end = self.fresh("while"), self.fresh("ended")
+        self.jump(head)
+        self.start(head)
+        self.require(condition(), end)
+        yield
+        self.terminate(f"br label %{head}, !llvm.loop {_ROLLED}")
+        self.start(end)
 
     @contextmanager
     def counting(self, start: Register, stop: Register) -> Iterator[Register]:

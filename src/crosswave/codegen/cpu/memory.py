@@ -3,15 +3,18 @@
 Private memory interleaves the lanes, so that one offset in all of them is one vector in memory.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from crosswave import ir
-from crosswave.codegen.cpu.lanes import BYTES, Mask, SimdFunction, filled, int64
+from crosswave.codegen.cpu.lanes import BYTES, LINE_BYTES, Mask, SimdFunction, filled, int64
 from crosswave.codegen.cpu.values import Values, held_type
 from crosswave.codegen.llvm import Register, int32, split_type, suffix, type_of, vector_of, zero
 from crosswave.dtypes import DType, is_float, is_signed
 from crosswave.ir import opcodes
+
+STREAMING = Register("i1", "%streaming")
+"""Whether the stores that may bypass the cache should."""
 
 # Up to this stride, reading across the gaps and permuting beats a gather.
 _WIDEST_GAP = 4
@@ -38,6 +41,7 @@ class _Access(NamedTuple):
     width: int
     mask: Mask
     stored: Sequence[Register] | None
+    may_stream: bool
 
     @property
     def type(self) -> str:
@@ -73,7 +77,8 @@ def _private_granules(kernel: ir.Kernel) -> dict[ir.Value, int]:
 
 
 class Memory:
-    def __init__(self, kernel: ir.Kernel, values: Values) -> None:
+    def __init__(self, kernel: ir.Kernel, values: Values, streamed: Collection[ir.Operation]) -> None:
+        self.streamed = streamed
         self.values = values
         self.function = values.function
         self.uniformity = values.uniformity
@@ -110,9 +115,8 @@ class Memory:
         private = pointer in self.granules
         if one_array and shape.stride == 0 and not private:
             return self._uniform(operation, mask)
-        access = _Access(
-            value.dtype, value.type.width, mask, None if operation.results else values.spread(value)
-        )
+        stored = None if operation.results else values.spread(value)
+        access = _Access(value.dtype, value.type.width, mask, stored, operation in self.streamed)
         if private:
             return self._each_element(access, lambda part, index: self._private(operation, part, index))
         (base,) = values.held(pointer)
@@ -214,7 +218,10 @@ class Memory:
         if access.stored:
             sources = [min(index, width - 1) * self.lanes + lane for lane, index in slots]
             wide = function.permute(function.concatenate(access.stored), sources)
-            self._store(wide, window, mask, access.dtype)
+            if access.may_stream and mask is None:
+                self._stream(wide, window, access.dtype)
+            else:
+                self._store(wide, window, mask, access.dtype)
             return []
         wide = self._load(vector_of(access.type, len(slots)), window, mask, access.dtype)
         return [function.permute(wide, [gap * place + index for place in order]) for index in range(width)]
@@ -246,6 +253,23 @@ class Memory:
             self._masked(
                 "store" if address.type == "ptr" else "scatter", value.type, dtype, value, address, mask
             )
+
+    def _stream(self, value: Register, address: Register, dtype: DType) -> None:
+        """The instruction that bypasses the cache needs an aligned address."""
+        function = self.function
+        alignment = min(split_type(value.type)[1] * dtype.itemsize, LINE_BYTES)
+        excess = function.binary("and", function.cast("ptrtoint", address, "i32"), int32(alignment - 1))
+        aligned = function.compare("icmp eq", excess, int32(0))
+
+        def store(options: str) -> list[Register]:
+            function.do(f"store {value}, {address}, {options}")
+            return []
+
+        function.either(
+            function.binary("and", STREAMING, aligned),
+            lambda: store(f"align {alignment}, !nontemporal !{{i32 1}}"),
+            lambda: store(f"align {dtype.itemsize}"),
+        )
 
     def _masked(self, kind: str, type: str, dtype: DType, *operands: Register) -> Register:
         """Where the processor lacks the instruction, LLVM writes a branch for each lane: once, in a function."""

@@ -24,6 +24,12 @@ def held_type(dtype: DType) -> str:
     return type_of(UINT16 if dtype in HALVES else dtype)
 
 
+def held_constant(value: ir.Constant) -> Register:
+    constant = literal(value.dtype, value.number)
+    # A half's literal is "0xH" or "0xR" and then its bits.
+    return Register("i16", str(int(constant.name[3:], 16))) if value.dtype in HALVES else constant
+
+
 class Variable(NamedTuple):
     type: str
     address: Register
@@ -75,9 +81,7 @@ class Values:
 
     def held(self, value: ir.Value) -> Sequence[Register]:
         if isinstance(value, ir.Constant):
-            constant = literal(value.dtype, value.number)
-            # A half's literal is "0xH" or "0xR" and then its bits.
-            return [Register("i16", str(int(constant.name[3:], 16))) if value.dtype in HALVES else constant]
+            return [held_constant(value)]
         if value in self._saved:
             return [self.read(variable) for variable in self._saved[value]]
         return self._registers[value]

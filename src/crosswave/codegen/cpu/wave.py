@@ -5,12 +5,12 @@ that are set aside wait at a `_Meeting`, and when no lane is left, control passe
 which some may be waiting. Control flow on which the lanes agree is plain branches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from crosswave import ir
 from crosswave.codegen.cpu import arithmetic, guesses
-from crosswave.codegen.cpu.arguments import load_arguments
+from crosswave.codegen.cpu.arguments import ARGUMENTS, load_arguments
 from crosswave.codegen.cpu.frame import ALIGNMENT, Frame, round_up
 from crosswave.codegen.cpu.lanes import Mask, SimdFunction, int64
 from crosswave.codegen.cpu.memory import Memory
@@ -20,12 +20,11 @@ from crosswave.errors import CompileError
 from crosswave.ir import opcodes
 from crosswave.ir.uniformity import Uniformity
 
-ARGUMENTS = Register("ptr", "%arguments")
 SHARED = Register("ptr", "%shared")
 GROUP = Register("i32", "%group")
-WAVE = Register("i32", "%wave")
+FIRST_THREAD = Register("i64", "%first_thread")
 LIVE = Register("i32", "%live")
-"""How many of the group's threads run."""
+"""How many threads run, from the wave's first on."""
 
 START = 0
 """The state of a wave that has not run. One that waits at a barrier has the barrier's number, from 1."""
@@ -54,21 +53,24 @@ class Wave:
     """The function returns true if it must be called again: after a barrier, or without a failed guess."""
 
     def __init__(
-        self, function: SimdFunction, kernel: ir.Kernel, uniformity: Uniformity, frame: Frame
+        self,
+        function: SimdFunction,
+        kernel: ir.Kernel,
+        uniformity: Uniformity,
+        streamed: Collection[ir.Operation],
     ) -> None:
         self.function = function
         self.kernel = kernel
         self.uniformity = uniformity
-        self.frame = frame
-        self.values = Values(function, uniformity, frame)
-        self.memory = Memory(kernel, self.values)
+        self.frame = Frame(kernel, function.lanes)
+        self.values = Values(function, uniformity, self.frame)
+        self.memory = Memory(kernel, self.values, streamed)
         self.mask: Mask = None
         self.waiting = ["finish"]
         """The blocks at which lanes may be waiting, innermost last."""
         self.meetings: dict[tuple[ir.Operation, str], _Meeting] = {}
         self.resumptions: list[str] = []
-        self.first_thread = function.binary("mul nuw nsw", WAVE, int32(function.lanes))
-        self.indices = {"thread_index": function.cast("zext", self.first_thread, "i64"), "group_index": GROUP}
+        self.indices = {"thread_index": FIRST_THREAD, "group_index": GROUP}
 
     def write(self, ragged: bool) -> None:
         """Only a `ragged` wave may be short of threads."""
@@ -77,9 +79,7 @@ class Wave:
         function.jump("dispatch")
         function.start("start")
         if ragged:
-            self.mask = function.compare(
-                "icmp ult", function.ramp(self.first_thread, 1), function.splat(LIVE)
-            )
+            self.mask = function.compare("icmp ult", function.steps("i32", 1), function.splat(LIVE))
         self._region(self.kernel.body)
         if not function.terminated:
             function.jump("finish")
@@ -97,14 +97,6 @@ class Wave:
         function.terminate("ret i1 false")
         function.start("again")
         function.terminate("ret i1 true")
-
-    def write_up_to(self, value: ir.Value) -> None:
-        """In place of `write`: a function that gives a uniform value from the kernel's start."""
-        self._define_invariants()
-        operations = self.kernel.body.operations
-        last = next(place for place, operation in enumerate(operations) if value in operation.results)
-        self._region(ir.Region(operations[: last + 1]))
-        self.function.terminate(f"ret {self.values.held(value)[0]}")
 
     def _define_invariants(self) -> None:
         """These come before the dispatch, so they are at hand wherever the wave resumes."""

@@ -3,11 +3,12 @@
 ; A launch offers some seats. A helper that takes one claims chunks of groups until none is left, as does the
 ; launching thread, which then withdraws the seats that nobody took and waits only for the helpers that came.
 ; Each thread starts on a share of its own, whose data the last launch left in its core's cache, and then helps
-; with the others' shares.
+; with the others' shares. Every other launch takes a share's chunks last first, and so begins with those that the
+; cache is surest to hold.
 
 %Opaque = type [16 x i64]  ; room for any platform's mutex or condition
-%Job = type { ptr, ptr, i64, i32 }  ; the kernel, its arguments, the chunk, and failures
-%Share = type { %Opaque, i64, i64 }  ; padding, the first group that nobody has claimed, and the end
+%Job = type { ptr, ptr, i64, i32, i1 }  ; the kernel, its arguments, the chunk, failures, and whether to go backwards
+%Share = type { %Opaque, i64, i64, i64 }  ; padding, how far the claims have come, the end, and the start
 %Pool = type {
   [2 x %Opaque],  ; 0: the mutex of the condition, and the one that a launch holds
   %Opaque,  ; 1: the condition on which idle helpers sleep
@@ -88,7 +89,11 @@ entry:
   %with.kernel = insertvalue %Job zeroinitializer, ptr %kernel, 0
   %with.arguments = insertvalue %Job %with.kernel, ptr %arguments, 1
   %with.chunk = insertvalue %Job %with.arguments, i64 %chunk, 2
-  store %Job %with.chunk, ptr %job
+  %earlier = load %Job, ptr %job
+  %was.backwards = extractvalue %Job %earlier, 4
+  %backwards = xor i1 %was.backwards, true
+  %with.direction = insertvalue %Job %with.chunk, i1 %backwards, 4
+  store %Job %with.direction, ptr %job
   call void @deal(ptr %pool, i64 %groups)
   store i32 0, ptr %finished
   call i32 @pthread_mutex_lock(ptr %pool)
@@ -131,7 +136,9 @@ share:
   %end = udiv i64 %scaled, %threads
   %next.field = getelementptr %Pool, ptr %pool, i32 0, i32 7, i64 %number, i32 1
   %end.field = getelementptr %Pool, ptr %pool, i32 0, i32 7, i64 %number, i32 2
+  %start.field = getelementptr %Pool, ptr %pool, i32 0, i32 7, i64 %number, i32 3
   store i64 %start, ptr %next.field
+  store i64 %start, ptr %start.field
   store i64 %end, ptr %end.field
   %more = icmp ult i64 %following, %threads
   br i1 %more, label %share, label %done
@@ -149,12 +156,15 @@ entry:
   %kernel = extractvalue %Job %fields, 0
   %arguments = extractvalue %Job %fields, 1
   %chunk = extractvalue %Job %fields, 2
+  %backwards = extractvalue %Job %fields, 4
   br label %share
 share:
   %number = phi i64 [%own, %entry], [%wrapped, %move]
   %next = getelementptr %Pool, ptr %pool, i32 0, i32 7, i64 %number, i32 1
   %end.field = getelementptr %Pool, ptr %pool, i32 0, i32 7, i64 %number, i32 2
+  %start.field = getelementptr %Pool, ptr %pool, i32 0, i32 7, i64 %number, i32 3
   %groups = load i64, ptr %end.field
+  %start = load i64, ptr %start.field
   %seen = load atomic i64, ptr %next monotonic, align 8
   %promising = icmp ult i64 %seen, %groups
   br i1 %promising, label %claim, label %move
@@ -170,8 +180,13 @@ claim:
 run:
   %reach = add i64 %first, %chunk
   %end = call i64 @llvm.umin.i64(i64 %reach, i64 %groups)
-  %first.narrow = trunc i64 %first to i32
-  %end.narrow = trunc i64 %end to i32
+  %mirror = add i64 %start, %groups
+  %first.mirrored = sub i64 %mirror, %end
+  %end.mirrored = sub i64 %mirror, %first
+  %first.chosen = select i1 %backwards, i64 %first.mirrored, i64 %first
+  %end.chosen = select i1 %backwards, i64 %end.mirrored, i64 %end
+  %first.narrow = trunc i64 %first.chosen to i32
+  %end.narrow = trunc i64 %end.chosen to i32
   %status = call i32 %kernel(ptr %arguments, i32 %first.narrow, i32 %end.narrow)
   %sound = icmp eq i32 %status, 0
   br i1 %sound, label %claim, label %fail
