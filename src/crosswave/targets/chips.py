@@ -74,7 +74,7 @@ GPUS = (
         registers=255,
         multiprocessors=132,
         matrix_instructions=matrix.HOPPER,
-        features=_AMPERE_FEATURES | {"clusters", "tensor_copy", "warpgroup_matrix"},
+        features=_AMPERE_FEATURES | {"clusters", "fast_float64", "tensor_copy", "warpgroup_matrix"},
     ),
 )
 
