@@ -24,6 +24,14 @@ from crosswave.lang.nvidia import (
     warpgroup_multiply,
     warpgroup_wait,
 )
+from crosswave.lang.nvidia_streaming import (
+    integer_dot,
+    load_from_rank,
+    prefetch_span,
+    release_next_kernel,
+    stream_span,
+    wait_for_previous_kernel,
+)
 from crosswave.launch import TensorMap
 
 __all__ = [
@@ -37,14 +45,20 @@ __all__ = [
     "fence_async",
     "hold_for_copies",
     "initialise_barrier",
+    "integer_dot",
+    "load_from_rank",
     "load_matrices",
     "load_tile",
     "named_barrier",
+    "prefetch_span",
+    "release_next_kernel",
     "set_registers",
     "shared_matrix",
     "store_tile",
+    "stream_span",
     "wait_for_copies",
     "wait_for_phase",
+    "wait_for_previous_kernel",
     "wait_for_stores",
     "warpgroup_commit",
     "warpgroup_fence",

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-int device_count = 1, major = 9, minor = 0, capturing_stream = 0, status_of_work = 0;
+int device_count = 1, major = 9, minor = 0, capturing_stream = 0, status_of_work = 0, version = 13000;
 size_t free_bytes = 1 << 24, parameter_sizes[16];
 char log_text[1 << 20];
 static size_t next_handle = 0x7f0000001000;
@@ -28,6 +28,7 @@ static void *new_handle(void) { return (void *)__sync_add_and_fetch(&next_handle
 static int spoils_capture(void) { return capturing_stream && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED; }
 
 CUresult cuInit(unsigned flags) { return device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
+CUresult cuDriverGetVersion(int *number) { *number = version; return 0; }
 CUresult cuDeviceGetCount(int *count) { *count = device_count; return 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return 0; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { snprintf(name, size, "Mock %d", device); return 0; }
@@ -124,7 +125,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
 
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = 0; *greatest = -5; return 0; }
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters, void **extra) {
-    if (c->numAttrs) return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < c->numAttrs; i++) {
+        if (c->attrs[i].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) return CUDA_ERROR_INVALID_VALUE;
+        note("early %d\n", c->attrs[i].value.programmaticStreamSerializationAllowed);
+    }
     return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
                           c->sharedMemBytes, c->hStream, parameters, extra);
 }

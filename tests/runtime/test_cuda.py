@@ -120,6 +120,14 @@ def test_arguments_of_every_kind_arrive(mock):
             assert word == np.array(value).astype("uint64" if kind == POINTER else kind).tobytes().hex()
 
 
+@pytest.mark.parametrize(("version", "expected"), [(12020, []), (12030, ["early 1"])])
+def test_only_a_kernel_that_waits_starts_early(mock, version, expected):
+    gpu = mock.open(version=version)
+    for text in (b".version 8.0", b".version 8.0 griddepcontrol.wait;"):
+        runtime.load(Program("entry", "sm_90", text, (), 32), gpu).launch(1, (), gpu.default_stream)
+    assert mock.take("early") == expected
+
+
 def test_bad_launches_queue_nothing(mock):
     gpu = mock.open()
     loaded = runtime.load(mock.program("int32"), gpu)

@@ -7,7 +7,7 @@ from crosswave import ir
 from crosswave.codegen import llvm
 from crosswave.codegen.llvm import Register, int32
 from crosswave.codegen.machine import Machine
-from crosswave.codegen.program import Program, Resources, parameter_kinds
+from crosswave.codegen.program import AWAIT_PREVIOUS_KERNEL, Program, Resources, parameter_kinds
 from crosswave.codegen.simt import ThreadLowering
 from crosswave.codegen.warps import EVERY_LANE, WarpMask
 from crosswave.dtypes import FLOAT32
@@ -75,6 +75,9 @@ class _Lowering(ThreadLowering):
     def __init__(self, kernel: ir.Kernel, target: Target) -> None:
         super().__init__(kernel, target)
         self._mask = WarpMask(self.function, kernel, target.wave_size)
+        self._starts_early = any(
+            each.attributes.get("assembly") == AWAIT_PREVIOUS_KERNEL for each in kernel.body.walk()
+        )
         # All shared memory is dynamic, because the static kind stops at 48 KiB.
         self._shared_offsets, _ = kernel.shared_layout()
         alignments = [allocation.attributes["alignment"] for allocation in kernel.allocations("shared")]
@@ -96,6 +99,9 @@ class _Lowering(ThreadLowering):
         if value.type == ir.Pointer("tensor-map"):
             # The copy engine reads the descriptor where it lies among the parameters.
             return 'byval([128 x i8]) align 64 "nvvm.grid_constant"'
+        if value in self.kernel.readonly and self._starts_early:
+            # The kernel ahead may still be writing it, so no load may be moved above the wait.
+            return "noundef"
         return super().parameter_attributes(value)
 
     def shared_pointer(self, allocation: ir.Operation) -> Register:

@@ -7,6 +7,9 @@ from crosswave import ir
 POINTER = "pointer"
 TENSOR_MAP = "tensor-map"
 
+AWAIT_PREVIOUS_KERNEL = "griddepcontrol.wait;"
+"""PTX that has this instruction may be started before the kernel ahead of it has ended."""
+
 CPU_ENTRY = "crosswave_run"
 """`int (void *arguments, int first_group, int end_group)`, which gives 1 if memory ran out, else 0.
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from crosswave.codegen.program import Program
+from crosswave.codegen.program import AWAIT_PREVIOUS_KERNEL, Program
 from crosswave.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
 from crosswave.runtime.driver import Function
 from crosswave.runtime.gpu import WRONG_CONTEXT, ArgumentBlock, GpuDriver
@@ -26,6 +26,7 @@ CU_FUNC_ATTRIBUTE_NUM_REGS = 4
 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 CU_JIT_ERROR_LOG_BUFFER = 5
 CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
+CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 CU_TENSOR_MAP_DATA_TYPE_UINT8 = 0
 CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1
 CU_TENSOR_MAP_DATA_TYPE_UINT32 = 2
@@ -62,14 +63,18 @@ _ELEMENTS_BY_SIZE = {
     8: CU_TENSOR_MAP_DATA_TYPE_UINT64,
 }
 _LOG_BYTES = 16384
-# The grid, the block and the shared bytes; then the stream and a list of attributes, which is empty.
-_CONFIGURATION = struct.Struct("7I28x")
+# The grid, the block and the shared bytes; then the stream, and the address and length of a list of attributes.
+_CONFIGURATION = struct.Struct("7I12xQI4x")
 _STREAM_WORD = 4
+# A `CUlaunchAttribute`: its number, and then a union of 64 bytes.
+_EARLY_START = (c_uint64 * 9)(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
+_FIRST_TO_CAPTURE_EARLY_STARTS = 12030
 
 
 class CudaLibrary(Library):
     calls = SHARED_CUDA_CALLS | {
         "get device": Call("cuDeviceGet", (OUT_INT, c_int)),
+        "ask version": Call("cuDriverGetVersion", (OUT_INT,)),
         "name device": Call("cuDeviceGetName", (c_char_p, c_int, c_int)),
         "ask device": Call("cuDeviceGetAttribute", (OUT_INT, c_int, c_int)),
         "retain context": Call("cuDevicePrimaryCtxRetain", (OUT_HANDLE, c_int)),
@@ -121,9 +126,11 @@ def target_for(major: int, minor: int, description: str) -> Target:
     return find_target("sm_90" if (major, minor) == (9, 0) else "sm_80")
 
 
-def _configuration(program: Program) -> tuple[Any, memoryview, memoryview]:
+def _configuration(program: Program, starts_early: bool) -> tuple[Any, memoryview, memoryview]:
     """A pointer to a `CUlaunchConfig`, and its memory in 32-bit and in 64-bit words."""
-    memory = bytearray(_CONFIGURATION.pack(1, 1, 1, program.group_size, 1, 1, program.dynamic_shared_bytes))
+    sizes = 1, 1, 1, program.group_size, 1, 1, program.dynamic_shared_bytes
+    attributes = (ctypes.addressof(_EARLY_START), 1) if starts_early else (0, 0)
+    memory = bytearray(_CONFIGURATION.pack(*sizes, *attributes))
     return (
         byref(ctypes.c_char.from_buffer(memory)),
         memoryview(memory).cast("I"),
@@ -186,11 +193,20 @@ class CudaDriver(GpuDriver):
 
         launch = self._launcher(function, program, ArgumentBlock(layout.size, describe))
         if "launch configured" in self._library.functions:
+            starts_early = self._may_start_early(program)
             block = ArgumentBlock(
-                layout.size, lambda address: (describe(address)[0], *_configuration(program))
+                layout.size, lambda address: (describe(address)[0], *_configuration(program, starts_early))
             )
             launch = self._quick_launcher(function, program, block, launch)
         return Function(launch, resources)
+
+    def _may_start_early(self, program: Program) -> bool:
+        """An ordinary launch of such a kernel is right too, and its wait ends at once."""
+        if AWAIT_PREVIOUS_KERNEL.encode() not in program.binary:
+            return False
+        version = c_int()
+        self._library.call("ask version", byref(version))
+        return version.value >= _FIRST_TO_CAPTURE_EARLY_STARTS
 
     def _quick_launcher(
         self,
