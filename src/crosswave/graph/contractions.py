@@ -46,7 +46,9 @@ def contract(
     sizes = dict(zip((*a_labels, *b_labels), (*a.shape, *b.shape), strict=True))
     primitive = Contract(tuple(a_labels), tuple(b_labels), tuple(output_labels), semiring)
     shape = tuple(sizes[label] for label in output_labels)
-    return graph.add(primitive, [widened(graph, a), widened(graph, b)], shape, dtype)
+    if not (dtypes.is_float8(a.dtype) and dtypes.is_float8(b.dtype) and SEMIRINGS[semiring].is_ordinary):
+        a, b = widened(graph, a), widened(graph, b)
+    return graph.add(primitive, [a, b], shape, dtype)
 
 
 def scaled(

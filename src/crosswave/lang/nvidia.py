@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from crosswave import ir
-from crosswave.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT16, UINT32, UINT64, DType
+from crosswave.dtypes import FLOAT32, INT32, UINT16, UINT32, UINT64, DType
 from crosswave.errors import CompileError
 from crosswave.lang import arithmetic
 from crosswave.lang.arrays import Array, Memory, element_view
@@ -18,7 +18,7 @@ from crosswave.lang.machine import address, ptx
 from crosswave.lang.matrix import note_instruction
 from crosswave.lang.values import Native, Scalar, Vector, describe, pack, static_int
 
-_OPERAND_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16"}
+_OPERAND_NAMES = {"float16": "f16", "bfloat16": "bf16", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
 _SWIZZLE_MODES = {0: 0, 128: 1, 64: 2, 32: 3}
 
 
@@ -291,30 +291,41 @@ def warpgroup_fence(accumulators: Array | tuple[Array, ...]) -> None:
     _update(accumulators, "wgmma.fence.sync.aligned;", [])
 
 
+def _operand_types(a: Any, b: Any) -> str:
+    is_left = isinstance(a, SharedMatrix) or (isinstance(a, Vector) and len(a) * a.dtype.itemsize == 16)
+    if is_left and isinstance(b, SharedMatrix):
+        names = [_OPERAND_NAMES.get(each.dtype.name, "") for each in (a, b)]
+        if all(names) and (a.dtype == b.dtype or a.dtype.itemsize == b.dtype.itemsize == 1):
+            return ".".join(names)
+    raise CompileError(
+        "the operands must come from shared_matrix, and be both float16, both bfloat16, "
+        "or each float8_e4m3fn or float8_e5m2",
+        "The left one may also be a vector of 16 bytes.",
+    )
+
+
 @builtin
 def warpgroup_multiply(
     accumulators: Array, a: SharedMatrix | Vector, b: SharedMatrix, accumulate: Any = True
 ) -> None:
-    """`wgmma`: four warps start a 64 by 16 by n product, where each thread has n / 2 accumulators.
+    """`wgmma`: four warps start a product of 64 rows and 32 bytes of depth, with n / 2 accumulators each.
 
     `a` may be in registers: each warp's 16 rows, as a left fragment of `cw.matrix_unit`.
     """
     require("warpgroup_matrix", "wgmma")
-    is_left = isinstance(a, SharedMatrix) or (isinstance(a, Vector) and len(a) == 8)
-    if not (is_left and isinstance(b, SharedMatrix) and a.dtype == b.dtype in _OPERAND_NAMES):
-        raise CompileError(
-            "the operands must come from shared_matrix, and be both float16 or both bfloat16",
-            "The left one may also be a vector of eight.",
-        )
+    types = _operand_types(a, b)
     count = _one_of(accumulators.size, range(4, 129, 4), "the number of accumulators")
-    operand = _OPERAND_NAMES[a.dtype]
-    name = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{operand}.{operand}"
+    name = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{32 // b.dtype.itemsize}.f32.{types}"
     note_instruction(name)
     if isinstance(a, SharedMatrix):
         left, spelling, transposed = [a._descriptor()], f"${count + 2}", [a.transposed, b.transposed]
     else:
         left = [word.value for word in bitcast(a, UINT32)]
         spelling, transposed = _registers(count + 2, len(left)), [b.transposed]
+    if b.dtype.itemsize == 1:
+        if any(transposed):
+            raise CompileError("wgmma cannot transpose 8-bit floats", "Make k the contiguous axis of both.")
+        transposed = []
     options = ", ".join(["keep", "1", "1", *(str(int(each)) for each in transposed)])
     multiply = f"{name} {_registers(0, count)}, {spelling}, ${count}, {options};"
     text = f"{{ .reg .pred keep; setp.ne.b32 keep, ${count + 1}, 0; {multiply} }}"

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
+
 import crosswave.lang as cw
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.operands import Index, Operand, shifted
 from crosswave.kernels.gemm.schedule import Tile
-from crosswave.kernels.gemm.tiles import CHUNK_BYTES, SharedTile, divide_tile, slot_offsets
+from crosswave.kernels.gemm.tiles import CHUNK_BYTES, SharedTile, divide_tile, slot_offsets, step_along
 from crosswave.targets import Layout
 
 
@@ -20,10 +22,17 @@ class TileEpilogue:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     scalars: tuple[Any, ...]
+    piece: Annotated[int, cw.constexpr] = 0
+    """The outputs' `Matrix.piece`, if they agree."""
 
     @property
     def itemsize(self) -> int:
         return max(output.data.dtype.itemsize for output in self.outputs)
+
+    @property
+    def lies_in_rows(self) -> bool:
+        """Whether neighbouring columns are neighbours in every output, so that a `DirectWriter` may suit."""
+        return not self.piece and all(each.along == each.spacing == 1 for each in self.outputs)
 
     def finish(self, totals: Any, layout: Layout, thread: Any, tile: Tile, writer: Any) -> None:
         """`totals` are a thread's slots of `layout`. The tile goes out in strips of the writer's width."""
@@ -38,7 +47,8 @@ class TileEpilogue:
             indices = (shifted(shifted(start, origin), place) for place in places)
             results = tuple(self._apply(*run, inputs) for run in zip(sums, indices, strict=True))
             for which, values in enumerate(zip(*results, strict=True)):
-                strip = Strip(which, number * len(outputs) + which, start, origin, places, values)
+                turn = number * len(outputs) + which
+                strip = Strip(which, turn, start, origin, places, values, self.piece)
                 writer.write(strip, outputs[which])
 
     def _apply(self, sums: Any, index: Index, inputs: tuple[Operand, ...]) -> tuple[Any, ...]:
@@ -63,7 +73,7 @@ def _strips(
 
 
 def _row_step(operand: Operand, width: int) -> int:
-    return min(width, operand.run) if operand.along == 1 else 1
+    return min(width, operand.run) if operand.along == operand.spacing == 1 else 1
 
 
 def _load_row(operand: Operand, index: Index, width: int) -> Any:
@@ -85,6 +95,7 @@ class Strip:
     """The thread's, in the strip. Its `places` count from there."""
     places: tuple[Index, ...]
     values: tuple[Any, ...]
+    piece: int
 
     def stage(self, tile: SharedTile) -> None:
         tile = tile.at(self.origin)
@@ -141,6 +152,8 @@ class StagedWriter:
     @classmethod
     def widest(cls, staging: Staging, tile_columns: int, epilogue: TileEpilogue) -> "StagedWriter":
         fitting = staging.size // (staging.rows * epilogue.itemsize)
+        if epilogue.piece and tile_columns <= fitting and tile_columns % 64 == 0:
+            return cls(staging, tile_columns)
         return cls(staging, math.gcd(tile_columns, 1 << fitting.bit_length() - 1))
 
     def write(self, strip: Strip, output: Operand) -> None:
@@ -149,11 +162,35 @@ class StagedWriter:
         staging.barrier()  # The memory's last readers are done.
         strip.stage(tile)
         staging.barrier()
-        share = divide_tile(tile.shape, output.grain, tile.along, staging.threads)
-        origin = share.layout.thread_origin(staging.thread)
+        if strip.piece:
+            self._store_pieces(tile, strip, output)
+        else:
+            self._store_lines(tile, strip, output)
+
+    def _store_lines(self, tile: SharedTile, strip: Strip, output: Operand) -> None:
+        share = divide_tile(tile.shape, output.grain, tile.along, self.staging.threads)
+        origin = share.layout.thread_origin(self.staging.thread)
         start, tile = shifted(strip.corner, origin), tile.at(origin)
         for place in share.corners:
-            output.store(shifted(start, place), tile.load(place, share.run))
+            if output.spacing == 1:
+                values = tile.load(place, share.run)
+            else:
+                steps = (step_along(tile.along, each * output.spacing) for each in range(share.run))
+                values = cw.vector(*(tile.load(shifted(place, step), 1) for step in steps))
+            output.store(shifted(start, place), values)
+
+    def _store_pieces(self, tile: SharedTile, strip: Strip, output: Operand) -> None:
+        """Neighbouring threads go along a piece, and then on to the next row's."""
+        rows, threads = self.staging.rows, self.staging.threads
+        runs = strip.piece // output.run
+        skipped = int(strip.corner[1] % strip.piece)
+        for first in cw.unroll(range(0, rows * runs, threads)):
+            row, run = divmod(first + self.staging.thread, runs)
+            for start in range(-skipped, self.columns, strip.piece):
+                column = start + run * output.run
+                if row < rows and 0 <= column < self.columns:
+                    place = np.uint32(row), np.uint32(column)
+                    output.store(shifted(strip.corner, place), tile.load(place, output.run))
 
 
 def group_memory(dtype: DType, size: int, layout: Layout, epilogue: TileEpilogue) -> tuple[Any, StagedWriter]:

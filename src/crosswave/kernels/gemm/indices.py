@@ -5,8 +5,8 @@ covers whole cache lines of every large array, so that none needs a transposed c
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from crosswave.kernels.gemm.matrices import Matrix, Stride, Strides, merged
@@ -16,9 +16,11 @@ from crosswave.targets import Target
 LEFT, RIGHT, RESULT = range(3)
 """Places among the arrays. The epilogue's other arrays follow."""
 
-_NEGLIGIBLE = 16
+_NEGLIGIBLE = 64
 """An array whose traffic is this many times less than another's has no say in the order."""
 _TYPICAL_TILE = 128
+_SECTOR_BYTES, _BURST_BYTES, _LINE_BYTES = 32, 64, 128
+"""What a cache fetches at least, what memory does, and what a cache keeps together."""
 
 
 class Index(NamedTuple):
@@ -81,7 +83,7 @@ class Contraction:
                 rows.append(index)
             else:
                 (batch if index.steps[LEFT] else columns).append(index)
-        return cls(arrays, *(_fused(group, LEFT if group is depth else RESULT) for group in groups))
+        return cls(arrays, *groups)._with_fewest_indices()
 
     def swapped(self) -> "Contraction":
         """The same, with the operands exchanged."""
@@ -92,10 +94,54 @@ class Contraction:
         a, b, *others = self.arrays
         return Contraction((b, a, *others), *map(swap, (self.batch, self.columns, self.rows, self.depth)))
 
+    def side(self, operand: int) -> Group:
+        """The indices of the result that this operand alone has."""
+        return self.rows if operand == LEFT else self.columns
+
+    def in_panels(self, operand: int, length: int) -> Iterator["Contraction"]:
+        """Cut along the slowest index of the operand's side, into parts of at most this length."""
+        slowest, *rest = self.side(operand)
+        for start in range(0, slowest.length, length):
+            pairs = zip(self.arrays, slowest.steps, strict=True)
+            arrays = tuple(view.restrided(view.shape, view.strides, start * step) for view, step in pairs)
+            side = [slowest._replace(length=min(length, slowest.length - start)), *rest]
+            rows, columns = (side, self.columns) if operand == LEFT else (self.rows, side)
+            yield Contraction(arrays, self.batch, rows, columns, self.depth)._trimmed()
+
+    def _trimmed(self) -> "Contraction":
+        """With views that span only what the indices reach."""
+        indices = (*self.batch, *self.rows, *self.columns, *self.depth)
+        shape = tuple(index.length for index in indices)
+        arrays = (
+            view.restrided(shape, tuple(index.steps[array] for index in indices))
+            for array, view in enumerate(self.arrays)
+        )
+        return replace(self, arrays=tuple(arrays))
+
+    def reading(self, operand: int, view: View, axes: Group) -> "Contraction":
+        """With another array for an operand. These are the indices of its axes."""
+        strides = {id(index): stride for index, stride in zip(axes, view.strides, strict=True)}
+
+        def moved(index: Index) -> Index:
+            steps = list(index.steps)
+            steps[operand] = strides.get(id(index), 0)
+            return Index(index.length, tuple(steps))
+
+        arrays = tuple(view if array == operand else each for array, each in enumerate(self.arrays))
+        groups = (list(map(moved, group)) for group in (self.batch, self.rows, self.columns, self.depth))
+        return Contraction(arrays, *groups)._with_fewest_indices()
+
+    def _with_fewest_indices(self) -> "Contraction":
+        batch, rows, columns = (_fused(group, RESULT) for group in (self.batch, self.rows, self.columns))
+        return Contraction(self.arrays, batch, rows, columns, _fused(self.depth, LEFT))
+
     def nearest(self, array: int) -> Index | None:
         """The index along which an array's elements lie closest."""
-        moving = [each for each in (*self.batch, *self.rows, *self.columns, *self.depth) if each.steps[array]]
-        return by_stride(moving, array)[-1] if moving else None
+        return next(reversed(self._moving(array)), None)
+
+    def _moving(self, array: int) -> Group:
+        indices = (*self.batch, *self.rows, *self.columns, *self.depth)
+        return by_stride([each for each in indices if each.steps[array]], array)
 
     def matrix(self, array: int, batch: Group, first: Group, second: Group) -> Matrix:
         def strides(group: Group) -> Strides:
@@ -104,17 +150,12 @@ class Contraction:
         return Matrix(self.arrays[array], strides(batch), (strides(first), strides(second)))
 
     def ordered_for_tiles(self, target: Target) -> "Contraction":
-        itemsize = max(view.dtype.itemsize for view in self.arrays[:RESULT])
-        # A tile's side holds this much of the result's line, and as much again of an operand's.
-        line = min(16, 64 // itemsize)
-        # Either operand gets the square root of a step's depth.
-        chunk = {1: 8, 2: 8, 16: 2}.get(itemsize, 4)
-        if target.backend == "cpu":
-            line = chunk = target.wave_size
-        rows = self._shared_order(self.rows, RESULT, LEFT, line)
-        columns = self._shared_order(self.columns, RESULT, RIGHT, line)
-        depth = self._shared_order(self.depth, LEFT, RIGHT, chunk)
-        return Contraction(self.arrays, self.batch, rows, columns, depth)
+        rows, columns = (self._side_order(operand, target) for operand in (LEFT, RIGHT))
+        return Contraction(self.arrays, self.batch, rows, columns, self._depth_order(target))
+
+    @property
+    def _itemsize(self) -> int:
+        return max(view.dtype.itemsize for view in self.arrays[:RESULT])
 
     def _traffic(self, array: int) -> int:
         """In elements for each of the batch: an operand is read again for each tile of the other."""
@@ -124,23 +165,69 @@ class Contraction:
         own, other = (rows, columns) if array == LEFT else (columns, rows)
         return own * depth * -(-other // _TYPICAL_TILE)
 
-    def _shared_order(self, group: Group, leader: int, follower: int, line: int) -> Group:
-        """An order for the indices that two arrays share.
+    def _line(self, array: int, group: Group) -> Index | None:
+        """The group's fastest index among those that lead through an array's cache lines."""
+        reach = 1
+        for index in reversed(self._moving(array)):
+            step = abs(index.steps[array])
+            if reach > 1 and (step != reach or reach * self.arrays[array].dtype.itemsize >= _LINE_BYTES):
+                break
+            if index in group:
+                return index
+            reach = step * index.length
+        return None
 
-        If they run along different ones, the fastest digit is a short stretch of the leader's line, and the
-        next is the follower's line. A tile is then a rectangle that both can move in whole sectors.
-        """
-        busiest, other = sorted((leader, follower), key=self._traffic, reverse=True)
+    def _lines(self, group: Group, *arrays: int) -> dict[int, Index]:
+        """For the arrays that have a say in the group's order, the busiest first."""
+        busiest, other = sorted(arrays, key=self._traffic, reverse=True)
         has_a_say = _NEGLIGIBLE * self._traffic(other) > self._traffic(busiest)
-        lines = {array: self.nearest(array) for array in ((busiest, other) if has_a_say else (busiest,))}
-        lines = {array: index for array, index in lines.items() if index in group}
-        first, second = lines.get(leader), lines.get(follower)
-        if first is None or second is None or first == second:
-            return by_stride(group, *lines, busiest)
-        rest = [index for index in group if index is not first and index is not second]
-        rest.sort(key=lambda index: -min(abs(index.steps[leader]), abs(index.steps[follower])))
-        stretch = math.gcd(first.length, line)
-        if stretch == 1:
-            return [*rest, second, first]
-        outer, inner = first.split(stretch)
-        return [*rest, outer, second, inner]
+        lines = {array: self._line(array, group) for array in ((busiest, other) if has_a_say else (busiest,))}
+        return {array: index for array, index in lines.items() if index is not None}
+
+    def _side_order(self, operand: int, target: Target) -> Group:
+        """An order for the indices that an operand shares with the result.
+
+        If the two run along different ones, the fastest digit is a short stretch of the busier one's line, and
+        the next is the other's line. A tile is then a rectangle that both can move in whole sectors. Whichever
+        has less to move is transposed on its way.
+        """
+        group = self.side(operand)
+        lines = self._lines(group, RESULT, operand)
+        if len(set(lines.values())) < 2:
+            return by_stride(group, *lines, max((RESULT, operand), key=self._traffic))
+        if target.backend == "cpu":
+            return _interleaved(group, lines[RESULT], lines[operand], target.wave_size)
+        (busiest, first), (_, second) = lines.items()
+        stretch = math.gcd(first.length, min(16, _BURST_BYTES // self._itemsize))
+        if busiest == RESULT and stretch * first.steps[RESULT] * self._itemsize < _SECTOR_BYTES:
+            stretch = 1  # Stores of parts of sectors are far worse than a gather.
+        return _interleaved(group, first, second, stretch)
+
+    def _depth_order(self, target: Target) -> Group:
+        """If the operands run along different indices, each gets the square root of a step's depth."""
+        lines = self._lines(self.depth, LEFT, RIGHT)
+        if len(set(lines.values())) < 2:
+            return by_stride(self.depth, *lines, max((LEFT, RIGHT), key=self._traffic))
+        if target.backend == "cpu":
+            return _interleaved(self.depth, lines[LEFT], lines[RIGHT], target.wave_size)
+        chunk = {1: 8, 2: 8, 16: 2}.get(self._itemsize, 4)
+        order = _interleaved(self.depth, lines[LEFT], lines[RIGHT], chunk)
+        if len(order) == len(self.depth):
+            return order
+        # The next few steps use the rest of both operands' bursts, while they are still in the cache.
+        *rest, outer, second, inner = order
+        burst = _BURST_BYTES // self._itemsize
+        outer, middle = outer.split(math.gcd(outer.length, burst // inner.length))
+        second_outer, second_inner = second.split(math.gcd(second.length, burst))
+        return [*rest, outer, second_outer, middle, second_inner, inner]
+
+
+def _interleaved(group: Group, first: Index, second: Index, stretch: int) -> Group:
+    """With a stretch of `first` fastest, and then `second`."""
+    rest = [index for index in group if index is not first and index is not second]
+    rest.sort(key=lambda index: -min(abs(step) or math.inf for step in index.steps[: RESULT + 1]))
+    stretch = math.gcd(first.length, stretch)
+    if stretch == 1:
+        return [*rest, second, first]
+    outer, inner = first.split(stretch)
+    return [*rest, outer, second, inner]

@@ -13,7 +13,8 @@ from crosswave.lang import Divisor
 from crosswave.runtime import View
 
 WIDEST_ACCESS = 16
-_WIDEST_SPACING = 16
+_WIDEST_SPACING = 64
+_CACHE_LINE_BYTES = 128
 
 # Tiles may hang this far over a matrix's end, and their indices must still fit.
 _LONGEST_NARROW_AXIS = 2**31 - 2**12
@@ -105,6 +106,15 @@ class Matrix:
     def spacing(self) -> int:
         """How far apart, along `along`, the indices of neighbours in memory are."""
         return _nearest(self.axes[self.along])[1] if self.is_staged else 1
+
+    @property
+    def piece(self) -> int:
+        """If memory goes along a row for less than a cache line, and then on to the next row: how far. Else 0."""
+        rows, columns = self.axes
+        if not rows or len(columns) < 2 or columns[-1].step != 1 or rows[-1].step != columns[-1].length:
+            return 0
+        length = columns[-1].length
+        return length if length * self.view.dtype.itemsize < _CACHE_LINE_BYTES else 0
 
     def run(self) -> int:
         """The longest aligned vector, along `along`, of elements that are all present or all padding."""

@@ -43,7 +43,9 @@ class Product:
 
     @property
     def dtype(self) -> DType:
-        return dtypes.promote(self.factors[0].view.dtype, self.factors[-1].view.dtype)
+        """What is multiplied. Of two formats of 8-bit float, each stays as it is."""
+        first, last = self.factors[0].view.dtype, self.factors[-1].view.dtype
+        return first if dtypes.is_float8(first) and dtypes.is_float8(last) else dtypes.promote(first, last)
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -60,7 +62,9 @@ class Product:
     def epilogue(self, target: Target) -> TileEpilogue:
         inputs = tuple(self.operand(each, target) for each in self.inputs)
         outputs = tuple(self.operand(each, target) for each in self.outputs)
-        return TileEpilogue(self.function, inputs, outputs, self.scalars)
+        pieces = {each.piece for each in self.outputs}
+        piece = pieces.pop() if len(pieces) == 1 and not self.shares_code else 0
+        return TileEpilogue(self.function, inputs, outputs, self.scalars, piece)
 
     def _digit_count(self) -> int:
         matrices = (*self.factors, *self.inputs, *self.outputs)

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from crosswave import dtypes
-from crosswave.kernels.gemm import direct, planner
+from crosswave.kernels.gemm import costs, direct, planner
 from crosswave.kernels.gemm.indices import LEFT, RESULT, RIGHT, Contraction, Group, by_stride, volume
 from crosswave.kernels.gemm.problem import Allocate, Product
+from crosswave.kernels.gemm.rearranging import Route, routes
 from crosswave.kernels.gemm.semirings import SUM_PRODUCT, Semiring
-from crosswave.runtime import Launch, View
+from crosswave.kernels.gemm.tensor_maps import MappedOperand
+from crosswave.runtime import Launch, PlanBuilder, View
 from crosswave.targets import Target
 
+_COPY_NOTE = "rearranges an operand into a workspace"
 _SHORT_INDEX = 6
 _FEW_ELEMENTS = 1 << 16
 """An operand of this size stays in the cache, so it may as well be read again for each column."""
@@ -40,7 +43,7 @@ def plan_contraction(
     allocate: Allocate,
     semiring: Semiring = SUM_PRODUCT,
 ) -> tuple[Launch, ...]:
-    """Sums the products of `a` and `b` over their last axes, with no copy of either.
+    """Sums the products of `a` and `b` over their last axes.
 
     They have one shape, with a stride of zero on each axis that one lacks. Its first axes are the shape of
     the epilogue's views.
@@ -52,31 +55,85 @@ def plan_contraction(
     lengths = [length for length in a.shape if length > 1]
     shares_code = math.prod(lengths) <= _SHORT_INDEX ** len(lengths)
 
+    job = _Job(epilogue, semiring, shares_code, target, multiprocessors)
+    if not _has_reuse(whole, target, semiring):
+        skinny, rows, columns = _as_single_rows(whole)
+        product = job.product(skinny, rows, [], columns, is_staged=False)
+        return direct.plan(product, target, multiprocessors, allocate)
+
+    # Every writer is at its best along the columns.
+    whole = whole.swapped() if whole.nearest(RESULT) in whole.rows else whole
+    launches: list[Launch] = []
+    for copies, contraction in job.choose_route(whole).pieces(whole, allocate):
+        for copy in copies:
+            launches += (each._replace(note=_COPY_NOTE) for each in copy.plan(target))
+        launches += planner.plan(job.tiled(contraction), target, multiprocessors, allocate)
+    return tuple(launches)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What all the ways of doing a contraction have in common."""
+
+    epilogue: Epilogue
+    semiring: Semiring
+    shares_code: bool
+    target: Target
+    multiprocessors: int
+
     def product(
-        contraction: Contraction, batch: Group, rows: Group, columns: Group, is_staged: bool
+        self, contraction: Contraction, batch: Group, rows: Group, columns: Group, is_staged: bool
     ) -> Product:
         left = contraction.matrix(LEFT, batch, rows, contraction.depth)
         right = contraction.matrix(RIGHT, batch, columns, contraction.depth)
-        left, right = (replace(each, is_staged=is_staged and not shares_code) for each in (left, right))
-        others = [contraction.matrix(each, batch, rows, columns) for each in range(RESULT, len(whole.arrays))]
-        outputs, inputs = tuple(others[: len(epilogue.outputs)]), tuple(others[len(epilogue.outputs) :])
-        return Product(
-            left, right, epilogue.function, inputs, outputs, epilogue.scalars, semiring, shares_code
-        )
+        left, right = (replace(each, is_staged=is_staged and not self.shares_code) for each in (left, right))
+        others = [
+            contraction.matrix(each, batch, rows, columns) for each in range(RESULT, len(contraction.arrays))
+        ]
+        function, count, scalars = self.epilogue.function, len(self.epilogue.outputs), self.epilogue.scalars
+        outputs = tuple(replace(each, is_staged=left.is_staged) for each in others[:count])
+        inputs = tuple(others[count:])
+        return Product(left, right, function, inputs, outputs, scalars, self.semiring, self.shares_code)
 
-    if _has_reuse(whole, target, semiring):
-        # Every writer is at its best along the columns.
-        tiled = (whole.swapped() if whole.nearest(RESULT) in whole.rows else whole).ordered_for_tiles(target)
-        described = product(tiled, tiled.batch, tiled.rows, tiled.columns, is_staged=True)
-        return planner.plan(described, target, multiprocessors, allocate)
-    skinny, rows, columns = _as_single_rows(whole)
-    return direct.plan(product(skinny, rows, [], columns, is_staged=False), target, multiprocessors, allocate)
+    def tiled(self, contraction: Contraction) -> Product:
+        ordered = contraction.ordered_for_tiles(self.target)
+        return self.product(ordered, ordered.batch, ordered.rows, ordered.columns, is_staged=True)
+
+    def routes(self, whole: Contraction) -> list[Route]:
+        product = self.tiled(whole)
+        if dtypes.is_float8(product.dtype):
+            if not planner.multiplies_float8(product, self.target):
+                return [Route((LEFT, RIGHT), widens=True)]
+            factors = enumerate(product.factors)
+            return [Route(tuple(array for array, each in factors if not planner.can_read(each, self.target)))]
+        if self.shares_code or self.target.backend == "cpu":  # The CPU's loop packs its own panels.
+            return [Route()]
+        return [Route(), *routes(whole, lambda array: not MappedOperand.can_address(product.factors[array]))]
+
+    def choose_route(self, whole: Contraction) -> Route:
+        found = self.routes(whole)
+        return found[0] if len(found) == 1 else min(found, key=lambda route: self.cost(route, whole))
+
+    def cost(self, route: Route, whole: Contraction) -> float:
+        total = 0.0
+        known: dict[tuple[int, int], float] = {}
+        for copies, contraction in route.pieces(whole, PlanBuilder().empty):
+            sizes = volume(contraction.rows), volume(contraction.columns)
+            if sizes not in known:
+                product = self.tiled(contraction)
+                schedules = planner.candidates(product, self.target)
+                known[sizes] = min(costs.cost(each, product, self.multiprocessors) for each in schedules)
+            total += known[sizes]
+            total += costs.overhead(product.dtype, [copy.source for copy in copies], self.multiprocessors)
+        return total
 
 
 def _has_reuse(contraction: Contraction, target: Target, semiring: Semiring) -> bool:
     """Whether tiles in shared memory would pay."""
     shortest = min(volume(contraction.rows), volume(contraction.columns))
     dtype = dtypes.promote(*(view.dtype for view in contraction.arrays[:RESULT]))
+    if dtypes.is_float8(contraction.arrays[LEFT].dtype):
+        dtype = dtypes.BFLOAT16
     if contraction.nearest(LEFT) in contraction.batch and contraction.nearest(RIGHT) in contraction.batch:
         return shortest >= 32  # A tile would use one element of each cache line.
     # Matrix instructions for the narrow types are so fast that a mostly empty tile costs nothing.

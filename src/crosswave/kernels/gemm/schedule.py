@@ -13,9 +13,6 @@ from crosswave.kernels.gemm.matrices import index_type
 from crosswave.kernels.gemm.semirings import SUM_PRODUCT, Semiring
 from crosswave.targets import Layout, Mode, Target
 
-_BAND = 8
-"""Tiles are taken down a band of this many rows, so that those in flight share their operands in L2."""
-
 
 def covering(length: int, step: int) -> int:
     return -(-length // step)
@@ -37,16 +34,21 @@ class Schedule:
     cluster: int = 1
     """This many groups take tiles in one column, and share its operand."""
     semiring: Semiring = SUM_PRODUCT
+    teams: int = 1
+    """A group has this many sets of `waves`, which take its tiles in turn."""
+    band: int = 8
+    """Tiles are taken down a band of this many rows, so that those in flight share their operands in L2."""
 
     def __str__(self) -> str:
         tile = f"{self.rows}x{self.columns}x{self.depth} {self.dtype} tiles"
         waves = f"{self.waves[0]}x{self.waves[1]} waves"
         cluster = f", clusters of {self.cluster}" if self.cluster > 1 else ""
-        return f"{self.family} loop: {tile}, {self.stages} in flight, {waves}{cluster}"
+        teams = f"{self.teams} teams of " if self.teams > 1 else ""
+        return f"{self.family} loop: {tile}, {self.stages} in flight, {teams}{waves}{cluster}"
 
     def threads(self, target: Target) -> int:
         """How many take part in the multiplication."""
-        return self.waves[0] * self.waves[1] * target.wave_size
+        return self.teams * self.waves[0] * self.waves[1] * target.wave_size
 
     @property
     def stage_elements(self) -> int:
@@ -109,11 +111,11 @@ class Tiling:
         across = covering(columns, schedule.columns)
         count = parts * batch * down * across
         steps = covering(depth, parts * schedule.depth)
-        if max(count * _BAND, steps) >= 2**31 - 2**12:
+        if max(count * schedule.band, steps) >= 2**31 - 2**12:
             shown = f"{batch} of {rows}x{depth} by {depth}x{columns}"
             raise UnsupportedError(f"a matrix product ({shown}) has too many tiles for one call; split it")
         index = index_type(max(rows, columns, parts * steps * schedule.depth))
-        divisors = map(cw.Divisor.of, (batch, down * across, _BAND * across))
+        divisors = map(cw.Divisor.of, (batch, down * across, schedule.band * across))
         return cls(np.int32(count), np.int32(steps), index(depth), np.uint32(down), *divisors)
 
     def locate(self, number: Any, schedule: Schedule) -> Tile:
@@ -121,10 +123,10 @@ class Tiling:
         layer, number = divmod(np.uint32(number), self.per_batch)
         part, batch = divmod(layer, self.batch)
         band, number = divmod(number, self.per_band)
-        height = max(min(self.rows - band * _BAND, _BAND), 1)
+        height = max(min(self.rows - band * schedule.band, schedule.band), 1)
         column, row = divmod(number, height)
         index = self.depth.dtype.type
-        first_row = index(band * _BAND + row) * (schedule.rows * schedule.cluster)
+        first_row = index(band * schedule.band + row) * (schedule.rows * schedule.cluster)
         depth = index(part) * index(self.steps) * schedule.depth
         return Tile(batch, first_row, index(column) * schedule.columns, depth, layer)
 

@@ -39,41 +39,50 @@ class MappedOperand:
         )
 
     @classmethod
-    def of(cls, matrix: Matrix, shape: tuple[int, int]) -> "MappedOperand":
-        """For copies of tiles of `shape`, one panel at a time."""
+    def of(cls, matrix: Matrix, shape: tuple[int, int], sharers: int = 1) -> "MappedOperand":
+        """For copies of tiles of `shape`, one panel at a time. So many groups each copy some of its lines."""
         along = matrix.along
         groups = [[each for each in matrix.batch if each.step], matrix.axes[1 - along], matrix.axes[along]]
         strides = tuple(group[0].step if group else 0 for group in groups)
         view = matrix.view.restrided(tuple(map(length_of, groups)), strides)
-        box = 1, shape[1 - along], BANK_ROW_BYTES // view.dtype.itemsize
-        return cls(TensorMap(view, box, BANK_ROW_BYTES), along, np.uint32(bool(groups[0])))
+        panel_bytes = min(shape[along] * view.dtype.itemsize, BANK_ROW_BYTES)
+        box = 1, shape[1 - along] // sharers, panel_bytes // view.dtype.itemsize
+        return cls(TensorMap(view, box, panel_bytes), along, np.uint32(bool(groups[0])))
 
-    def panels(self, tile: SharedTile, batch: Any, corner: Index) -> tuple[tuple[Any, Any], ...]:
+    def panels(
+        self, tile: SharedTile, batch: Any, corner: Index, rank: Any = 0
+    ) -> tuple[tuple[Any, Any], ...]:
         """For each copy that the tile takes, its memory and its position in the operand."""
-        starts = range(0, tile.shape[self.along], self.tiles.box[2])
-        places = tuple(step_along(self.along, start) for start in starts)
+        _, lines, width = self.tiles.box
+        first = step_along(1 - self.along, rank * lines)
+        starts = range(0, tile.shape[self.along], width)
+        places = tuple(shifted(first, step_along(self.along, start)) for start in starts)
         return tuple(
             (tile.from_panel(place), self._position(batch, shifted(corner, place))) for place in places
         )
 
     def load(
-        self, tile: SharedTile, batch: Any, corner: Index, barriers: Any, stage: Any, ranks: int = 0
+        self, tile: SharedTile, batch: Any, corner: Index, barriers: Any, stage: Any, rank: Any = 0
     ) -> None:
-        for memory, position in self.panels(tile, batch, corner):
+        """Where a cluster's groups share the tile, each sends its lines to all."""
+        sharers = tile.shape[1 - self.along] // self.tiles.box[1]
+        ranks = 0 if sharers == 1 else (1 << sharers) - 1
+        for memory, position in self.panels(tile, batch, corner, rank):
             nvidia.load_tile(memory, self.tiles, position, barriers, stage, ranks)
 
     def _position(self, batch: Any, index: Index) -> tuple[Any, Any, Any]:
         return batch * self.batch_step, index[1 - self.along], index[self.along]
 
 
-def map_outputs(outputs: Sequence[Matrix], rows: int) -> tuple[MappedOperand, ...]:
-    """For stores in strips of so many rows, or nothing unless the copy engine can store every output."""
+def map_outputs(outputs: Sequence[Matrix], rows: int, columns: int) -> tuple[MappedOperand, ...]:
+    """For stores of such tiles in strips, or nothing unless the copy engine can store every output."""
     itemsizes = {matrix.view.dtype.itemsize for matrix in outputs}
     # Lines that end inside a 16-byte chunk are left to ordinary stores, which are exact to the element.
     ragged = any(matrix.shape[matrix.along] * matrix.view.dtype.itemsize % CHUNK_BYTES for matrix in outputs)
     if ragged or not itemsizes <= {2, 4} or not all(map(MappedOperand.can_address, outputs)):
         return ()
-    return tuple(MappedOperand.of(matrix, (rows, BANK_ROW_BYTES // min(itemsizes))) for matrix in outputs)
+    strip = rows, math.gcd(columns, BANK_ROW_BYTES // max(itemsizes))
+    return tuple(MappedOperand.of(matrix, strip) for matrix in outputs)
 
 
 @dataclass(frozen=True)
@@ -87,16 +96,24 @@ class MappedWriter:
 
     @property
     def columns(self) -> int:
-        return BANK_ROW_BYTES // min(store.tiles.dtype.itemsize for store in self.stores)
+        return math.gcd(self.tile_columns, BANK_ROW_BYTES // self._itemsize)
+
+    @property
+    def _itemsize(self) -> int:
+        return max(store.tiles.dtype.itemsize for store in self.stores)
 
     def write(self, strip: Strip, output: Operand) -> None:
         staging, store = self.staging, self.stores[strip.output]
-        room = staging.rows * self.columns * max(each.tiles.dtype.itemsize for each in self.stores)
-        # Strips take turns among the buffers, and every tile must start on the first.
-        buffers = math.gcd(staging.size // room, self.tile_columns // self.columns * len(self.stores))
+        room = staging.rows * self.columns * self._itemsize
+        # Strips take turns among the buffers, and every tile starts on the first.
+        strips = self.tile_columns // self.columns * len(self.stores)
+        buffers = min(staging.size // room, strips)
+        previous = (
+            range(strip.turn, strips, buffers)[-1] - strips if strip.turn < buffers else strip.turn - buffers
+        )
         tile = staging.tile(output, self.columns, start=strip.turn % buffers * room)
         if staging.thread == 0:
-            nvidia.wait_for_stores(buffers - 1)
+            nvidia.wait_for_stores(min(strip.turn - previous, buffers) - 1)
         staging.barrier()
         strip.stage(tile)
         nvidia.fence_async()

@@ -5,6 +5,9 @@ running ahead into the next tile while the others, the consumers, are still in t
 `full` barrier that the copies complete and an `empty` one that the consumers do.
 
 An operand that the copy engine cannot address is loaded by all of the first warpgroup's threads instead.
+
+The consumers either share each tile, which loads least, or form two teams that take tiles in turn, so that one
+multiplies while the other stores.
 """
 
 import math
@@ -14,40 +17,100 @@ from typing import Annotated, Any
 import numpy as np
 
 import crosswave.lang as cw
+from crosswave import dtypes
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.epilogue import StagedWriter, Staging, TileEpilogue
 from crosswave.kernels.gemm.loaders import Loader
+from crosswave.kernels.gemm.matrices import Matrix
 from crosswave.kernels.gemm.operands import Operand
-from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling
+from crosswave.kernels.gemm.problem import Product
+from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling, covering
 from crosswave.kernels.gemm.tensor_maps import MappedOperand, MappedWriter
-from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES, SharedTile, operand_tiles
+from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES, SharedTile
 from crosswave.lang import nvidia
 from crosswave.launch import kernel
+from crosswave.targets import Target
 from crosswave.targets.matrix import warpgroup_accumulator
 
 WARPGROUP = 128
 WARPGROUP_ROWS = 64
-_INSTRUCTION_DEPTH = 16
+FLOAT8S = frozenset(each for each in dtypes.FLOAT8S if not each.name.endswith("fnuz"))
+_WARPGROUP_WAVES = 4
+_INSTRUCTION_BYTES = 32
 _SWIZZLE_PERIOD = 8 * BANK_ROW_BYTES
-_MOST_STAGING_BYTES = 32 * 1024
+_STAGING_BYTES = 32 * 1024
+"""The least for all the consumers, and the most for each."""
+_MOST_STAGES = 8
+_REGISTERS = {(2, 1): (40, 232), (2, WARPGROUP): (104, 200), (3, 1): (32, 160), (3, WARPGROUP): (104, 136)}
+"""For each count of consuming warpgroups and of producing threads: a producer's, and a consumer's."""
 
-# Rows, columns, stages, and groups in a cluster.
-_SHAPES = (
-    (128, 256, 4, 2),
-    (128, 256, 4, 1),
-    (128, 192, 4, 1),
-    (128, 128, 6, 1),
-    (64, 128, 8, 1),
-    (64, 64, 8, 1),
-)
+# For each size of element: rows, columns, warpgroups in a team, teams, and groups in a cluster.
+_SHAPES = {
+    2: (
+        (128, 256, 2, 1, 1),
+        (128, 256, 2, 1, 2),
+        (128, 224, 2, 1, 1),
+        (128, 224, 2, 1, 2),
+        (128, 192, 2, 1, 1),
+        (192, 192, 3, 1, 1),
+        (192, 128, 3, 1, 1),
+        (256, 160, 2, 1, 1),
+        (256, 128, 2, 1, 1),
+        (256, 96, 2, 1, 1),
+        (256, 64, 2, 1, 1),
+        (128, 128, 1, 2, 1),
+        (128, 64, 1, 2, 1),
+        (64, 256, 1, 2, 1),
+        (64, 128, 1, 2, 1),
+        (64, 64, 1, 1, 1),
+    ),
+    1: (
+        (128, 192, 2, 1, 1),
+        (128, 192, 2, 1, 2),
+        (128, 160, 2, 1, 1),
+        (256, 128, 2, 1, 1),
+        (128, 128, 2, 1, 1),
+        (64, 128, 1, 2, 1),
+        (64, 64, 1, 1, 1),
+    ),
+}
 
 
-def schedules(dtype: DType) -> list[Schedule]:
+def schedules(dtype: DType, target: Target) -> list[Schedule]:
     depth = BANK_ROW_BYTES // dtype.itemsize
-    return [
-        Schedule("wgmma", dtype, rows, columns, depth, (rows // 16, 1), stages, cluster=cluster)
-        for rows, columns, stages, cluster in _SHAPES
-    ]
+    found = []
+    for rows, columns, warpgroups, teams, cluster in _SHAPES[dtype.itemsize]:
+        room = target.shared_bytes - _SWIZZLE_PERIOD - _STAGING_BYTES
+        stages = min(room // _stage_bytes(rows, columns), _MOST_STAGES)
+        waves = warpgroups * _WARPGROUP_WAVES, 1
+        found.append(
+            Schedule("wgmma", dtype, rows, columns, depth, waves, stages, cluster=cluster, teams=teams)
+        )
+    return found
+
+
+def is_mapped(matrix: Matrix, product: Product) -> bool:
+    """Whether the copy engine loads this operand."""
+    needs_no_conversion = matrix.view.dtype == product.dtype or dtypes.is_float8(product.dtype)
+    return (
+        matrix.is_in_memory
+        and needs_no_conversion
+        and bool(matrix.mapper or MappedOperand.can_address(matrix))
+    )
+
+
+def in_whole_panels(columns: int) -> int:
+    """A tile of 16-bit elements whose columns are contiguous is copied 64 of them at a time."""
+    return covering(columns, 64) * 64
+
+
+def _stage_bytes(rows: int, columns: int) -> int:
+    return (rows + in_whole_panels(columns)) * BANK_ROW_BYTES
+
+
+def _warpgroups(schedule: Schedule) -> int:
+    """In a team."""
+    return schedule.waves[0] // _WARPGROUP_WAVES
 
 
 @dataclass(frozen=True)
@@ -61,6 +124,10 @@ class _Turn:
         lapped = self.stage == stages - 1
         return _Turn(0 if lapped else self.stage + 1, self.phase ^ lapped)
 
+    def after(self, steps: Any, stages: int) -> "_Turn":
+        laps, stage = divmod(self.stage + np.uint32(steps), stages)
+        return _Turn(stage, self.phase ^ laps & 1)
+
 
 @dataclass(frozen=True)
 class _Pipeline:
@@ -73,16 +140,17 @@ class _Pipeline:
     ring: Any
     full: Any
     empty: Any
+    order: Any
+    """A barrier for each team, which the other completes when it has no more to multiply in its tile."""
 
     @property
     def producers(self) -> int:
         """How many threads fill the ring."""
         return WARPGROUP if isinstance(self.a, Operand) or isinstance(self.b, Operand) else 1
 
-    @property
-    def tile_numbers(self) -> range:
-        cluster = self.schedule.cluster
-        return range(cw.group_id(0) // cluster, self.tiling.count, cw.num_groups(0) // cluster)
+    def tile_numbers(self, team: Any = 0, teams: int = 1) -> range:
+        number, clusters = (each // self.schedule.cluster for each in (cw.group_id(0), cw.num_groups(0)))
+        return range(number + team * clusters, self.tiling.count, teams * clusters)
 
     @property
     def steps(self) -> range:
@@ -94,7 +162,16 @@ class _Pipeline:
         return tile._replace(row=tile.row + self.rank * self.schedule.rows)
 
     def tiles(self, stage: Any) -> tuple[SharedTile, SharedTile]:
-        return operand_tiles(self.ring[stage], self.schedule, (self.a.along, self.b.along))
+        schedule, memory = self.schedule, self.ring[stage]
+        columns = schedule.columns if self.b.along == 1 else in_whole_panels(schedule.columns)
+        a_tile = SharedTile(memory, (schedule.rows, schedule.depth), self.a.along)
+        rest = memory[schedule.rows * schedule.depth :].view(self.b_dtype, columns * schedule.depth)
+        return a_tile, SharedTile(rest, (columns, schedule.depth), self.b.along)
+
+    @property
+    def b_dtype(self) -> DType:
+        """Two formats of 8-bit float may be mixed."""
+        return self.schedule.dtype if isinstance(self.b, Operand) else self.b.tiles.dtype
 
     def loaders(self, tile: Tile) -> tuple[Loader | None, ...]:
         """One for each operand that the copy engine leaves to the threads."""
@@ -129,30 +206,32 @@ class _Pipeline:
             nvidia.arrive(self.full, turn.stage)
 
     def _load_mapped(self, stage: Any, tile: Tile, start: Any) -> None:
-        schedule = self.schedule
         a_tile, b_tile = self.tiles(stage)
         if not isinstance(self.a, Operand):
             self.a.load(a_tile, tile.batch, (tile.row, start), self.full, stage)
         if isinstance(self.b, MappedOperand):
-            # The groups of a cluster need the same tile of b, so each fetches a part and sends it to all.
-            columns = schedule.columns // schedule.cluster
-            first = self.rank * columns
-            part = SharedTile(
-                b_tile.memory[first * schedule.depth :], (columns, schedule.depth), self.b.along
-            )
-            ranks = 0 if schedule.cluster == 1 else (1 << schedule.cluster) - 1
-            self.b.load(part, tile.batch, (tile.column + first, start), self.full, stage, ranks)
+            self.b.load(b_tile, tile.batch, (tile.column, start), self.full, stage, self.rank)
 
-    def multiply(self, turn: _Turn, totals: Any, first_row: Any) -> None:
-        a_tile, b_tile = self.tiles(turn.stage)
+    def wait(self, turn: _Turn) -> None:
         nvidia.wait_for_phase(self.full, turn.stage, turn.phase)
         if self.producers > 1:
             nvidia.fence_async()
-        nvidia.warpgroup_fence(totals)
-        for start in cw.unroll(range(0, self.schedule.depth, _INSTRUCTION_DEPTH)):
-            a, b = _describe(a_tile, first_row, start), _describe(b_tile, 0, start)
-            nvidia.warpgroup_multiply(totals, a, b)
+
+    def multiply(self, stage: Any, blocks: tuple[Any, ...], first_row: Any, adds: bool = True) -> None:
+        """Start one step for blocks of 64 rows. Unless it `adds`, what they held is dropped."""
+        a_tile, b_tile = self.tiles(stage)
+        nvidia.warpgroup_fence(blocks)
+        depth = _INSTRUCTION_BYTES // self.schedule.dtype.itemsize
+        for start in cw.unroll(range(0, self.schedule.depth, depth)):
+            b = _describe(b_tile, 0, start)
+            for number, sums in enumerate(blocks):
+                a = _describe(a_tile, first_row + number * WARPGROUP_ROWS, start)
+                nvidia.warpgroup_multiply(sums, a, b, adds or start > 0)
         nvidia.warpgroup_commit()
+
+    def hand_over(self, team: Any) -> None:
+        if self.schedule.teams > 1 and cw.lane_id() == 0:
+            nvidia.arrive(self.order, 1 - team)
 
     def release(self, stage: Any) -> None:
         """Each warp tells every producer that writes to this stage."""
@@ -169,7 +248,7 @@ def _describe(tile: SharedTile, outer: Any, start: int) -> Any:
 
 def _produce(pipeline: _Pipeline) -> None:
     turn = _Turn(np.uint32(0), np.uint32(0))
-    for number in pipeline.tile_numbers:
+    for number in pipeline.tile_numbers():
         tile = pipeline.locate(number)
         loaders = pipeline.loaders(tile)
         for step in pipeline.steps:
@@ -180,41 +259,80 @@ def _produce(pipeline: _Pipeline) -> None:
         nvidia.wait_for_copies()  # A thread must outlive its copies.
 
 
+def _sum_in_place(
+    pipeline: _Pipeline, turn: _Turn, blocks: tuple[Any, ...], first_row: Any, team: Any
+) -> _Turn:
+    previous = turn.stage
+    for step in pipeline.steps:
+        pipeline.wait(turn)
+        pipeline.multiply(turn.stage, blocks, first_row)
+        # One batch stays in flight, so the tensor cores never wait for this thread.
+        nvidia.warpgroup_wait(blocks, pending=1)
+        if step > 0:
+            pipeline.release(previous)
+        previous, turn = turn.stage, turn.following(pipeline.schedule.stages)
+    pipeline.hand_over(team)
+    nvidia.warpgroup_wait(blocks)
+    pipeline.release(previous)
+    return turn
+
+
+def _sum_by_steps(
+    pipeline: _Pipeline, turn: _Turn, blocks: tuple[Any, ...], first_row: Any, team: Any
+) -> _Turn:
+    """The instructions for 8-bit floats keep about 14 bits of a sum, so each step's is added in float32."""
+    partial = cw.private(blocks[0].size, np.float32)
+    partial.fill(0)
+    for _ in pipeline.steps:
+        pipeline.wait(turn)
+        for number, sums in enumerate(blocks):
+            pipeline.multiply(turn.stage, (partial,), first_row + number * WARPGROUP_ROWS, adds=False)
+            nvidia.warpgroup_wait(partial)
+            if number == len(blocks) - 1:
+                pipeline.release(turn.stage)
+            for slot in cw.unroll(range(sums.size)):
+                sums[slot] += partial[slot]
+        turn = turn.following(pipeline.schedule.stages)
+    pipeline.hand_over(team)
+    return turn
+
+
 def _consume(pipeline: _Pipeline, consumer: Any, epilogue: TileEpilogue, stores: tuple[Any, ...]) -> None:
     schedule = pipeline.schedule
-    first_row = consumer * WARPGROUP_ROWS
+    team, member = divmod(consumer, _warpgroups(schedule))
+    rows = schedule.rows // _warpgroups(schedule)
     staging = _staging(schedule, consumer)
     layout = warpgroup_accumulator(schedule.columns)
-    totals = cw.private(layout.slot_count, np.float32)
-    turn = _Turn(np.uint32(0), np.uint32(0))
-    for number in pipeline.tile_numbers:
-        totals.fill(0)
-        previous = turn.stage
-        for step in pipeline.steps:
-            pipeline.multiply(turn, totals, first_row)
-            # One batch stays in flight, so the tensor cores never wait for this thread.
-            nvidia.warpgroup_wait(totals, pending=1)
-            if step > 0:
-                pipeline.release(previous)
-            previous, turn = turn.stage, turn.following(schedule.stages)
-        nvidia.warpgroup_wait(totals)
-        pipeline.release(previous)
+    blocks = tuple(cw.private(layout.slot_count, np.float32) for _ in range(0, rows, WARPGROUP_ROWS))
+    add_up = _sum_by_steps if schedule.dtype.itemsize == 1 else _sum_in_place
+    turn, lap = _Turn(np.uint32(0), np.uint32(0)), np.uint32(team == 0)
+    for number in pipeline.tile_numbers(team, schedule.teams):
+        for sums in blocks:
+            sums.fill(0)
+        if schedule.teams > 1:
+            if number >= cw.num_groups(0) // schedule.cluster:
+                turn = turn.after(max(pipeline.tiling.steps, 1), schedule.stages)
+            nvidia.wait_for_phase(pipeline.order, team, lap)
+            lap ^= 1
+        turn = add_up(pipeline, turn, blocks, member * rows, team)
 
         tile = pipeline.locate(number)
         if stores:
             writer: Any = MappedWriter(stores, tile.layer, staging, schedule.columns)
         else:
             writer = StagedWriter.widest(staging, schedule.columns, epilogue)
-        epilogue.finish(totals, layout, staging.thread, tile._replace(row=tile.row + first_row), writer)
+        for block, sums in enumerate(blocks):
+            first_row = tile.row + member * rows + block * WARPGROUP_ROWS
+            epilogue.finish(sums, layout, staging.thread, tile._replace(row=first_row), writer)
     nvidia.wait_for_stores()
 
 
 def _staging(schedule: Schedule, consumer: Any) -> Staging:
     """Consumers divide the shared memory that the ring and its barriers leave."""
-    consumers = schedule.rows // WARPGROUP_ROWS
-    ring_bytes = schedule.stages * schedule.stage_elements * schedule.dtype.itemsize
+    consumers = schedule.teams * _warpgroups(schedule)
+    ring_bytes = schedule.stages * _stage_bytes(schedule.rows, schedule.columns)
     spare = (cw.target().shared_bytes - ring_bytes - _SWIZZLE_PERIOD) // consumers
-    size = min(1 << spare.bit_length() - 1, _MOST_STAGING_BYTES)
+    size = min(1 << spare.bit_length() - 1, _STAGING_BYTES)
     memory = cw.shared((consumers, size), np.uint8, alignment=_SWIZZLE_PERIOD)
 
     def barrier() -> None:
@@ -234,21 +352,23 @@ def wgmma_gemm(
 ) -> None:
     """`stores` are the outputs again, if the copy engine can address them all."""
     cw.occupancy(1)
-    cluster, stages, consumers = schedule.cluster, schedule.stages, schedule.rows // WARPGROUP_ROWS
-    ring = cw.shared((stages, schedule.stage_elements), schedule.dtype, alignment=_SWIZZLE_PERIOD)
-    full, empty = cw.shared(stages, np.uint64), cw.shared(stages, np.uint64)
-    pipeline = _Pipeline(a, b, tiling, schedule, nvidia.cluster(cluster), ring, full, empty)
+    cluster, stages, consumers = schedule.cluster, schedule.stages, schedule.teams * _warpgroups(schedule)
+    stage_elements = _stage_bytes(schedule.rows, schedule.columns) // schedule.dtype.itemsize
+    ring = cw.shared((stages, stage_elements), schedule.dtype, alignment=_SWIZZLE_PERIOD)
+    full, empty, order = (cw.shared(stages, np.uint64) for _ in range(3))
+    pipeline = _Pipeline(a, b, tiling, schedule, nvidia.cluster(cluster), ring, full, empty, order)
 
     if cw.local_id(0) < stages:
         nvidia.initialise_barrier(full, cw.local_id(0), pipeline.producers)
         nvidia.initialise_barrier(empty, cw.local_id(0), cluster * schedule.waves[0])
+        nvidia.initialise_barrier(order, cw.local_id(0), schedule.waves[0])
         nvidia.fence_async()
     synchronise = cw.barrier if cluster == 1 else nvidia.cluster_barrier
     synchronise()
 
-    # Three warpgroups start with 168 registers each, which is too few for a consumer's sums.
+    # Warpgroups start with equal shares of the registers, which are too few for a consumer's sums.
     warpgroup = cw.wave_id() // (WARPGROUP // cw.wave_size())
-    producer_registers, consumer_registers = (40, 232) if pipeline.producers == 1 else (104, 200)
+    producer_registers, consumer_registers = _REGISTERS[max(consumers, 2), pipeline.producers]
     if warpgroup == 0:
         if consumers > 1:
             nvidia.set_registers(producer_registers, increase=False)

@@ -1,0 +1,105 @@
+"""The analytic model by which schedules are chosen. Its unit is the time of one multiply-add.
+
+It was fitted to sweeps of every schedule on Hopper.
+"""
+
+from collections.abc import Sequence
+
+from crosswave.dtypes import DType
+from crosswave.kernels.gemm import wgmma
+from crosswave.kernels.gemm.matrices import Matrix
+from crosswave.kernels.gemm.problem import Product
+from crosswave.kernels.gemm.schedule import Schedule, covering
+from crosswave.runtime import View
+
+_LOAD_COST = 8
+"""Of an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
+_BARE_LOAD_COSTS = {"wgmma": 75}
+_BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
+"""Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
+_BY_THREADS = 1.4
+"""How much longer it takes one warpgroup to load than the copy engine."""
+_EPILOGUE_COST = 48
+"""Of finishing and storing a sum."""
+_EPILOGUE_WAIT = 96
+"""Of the waiting that goes with that, which the other groups or teams on a multiprocessor can fill."""
+_SECOND_PASS_COST = 512
+"""Of storing a partial sum and reading it back."""
+
+_SHORTEST_SPLIT, _SHORTEST_PART = 2048, 512
+"""Less depth would not pay for a second launch."""
+
+_MULTIPLY_ADDS = {1: 4096, 2: 2048, 4: 128, 8: 128, 16: 32}
+"""What a multiprocessor does in a cycle, by the size of an element."""
+_LAUNCH_CYCLES = 5000
+_COPIED_BYTES = 8
+"""A multiprocessor's share of what a copy moves in a cycle."""
+
+_SECTOR_BYTES = 32
+"""The least that a cache fetches."""
+
+
+def _tile_count(schedule: Schedule, product: Product) -> int:
+    batch, rows, columns, _ = product.sizes
+    return batch * covering(rows, schedule.rows * schedule.cluster) * covering(columns, schedule.columns)
+
+
+def part_count(schedule: Schedule, product: Product, multiprocessors: int) -> int:
+    """Into how many parts to cut the depth, where there are too few tiles to fill the chip."""
+    depth = product.sizes[3]
+    vacant = multiprocessors // schedule.cluster * schedule.occupancy // _tile_count(schedule, product)
+    parts = min(vacant, depth // _SHORTEST_PART)
+    return parts if parts > 1 and depth >= _SHORTEST_SPLIT else 1
+
+
+def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
+    """How many times longer an element of such a tile takes to load than one in a long, aligned line."""
+    itemsize = matrix.view.dtype.itemsize
+    if matrix.run() == 1 and itemsize < 8:
+        return 3
+    piece = max(shape[matrix.along] // matrix.spacing, 1) * itemsize
+    # Neighbours that are apart in the tile must pass through registers, one step at a time.
+    return min(covering(_SECTOR_BYTES, piece), 3) * (1 if matrix.spacing == 1 else 2)
+
+
+def _mean_side(length: int, longest: int) -> int:
+    return covering(length, covering(length, longest))
+
+
+def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int) -> float:
+    is_wgmma = schedule.family == "wgmma"
+    if is_wgmma and product.factors[1].along == 0:
+        columns = wgmma.in_whole_panels(columns)
+    total = 0.0
+    sides = (schedule.rows, schedule.columns)
+    for matrix, lines, side in zip(product.factors, (rows, columns), sides, strict=True):
+        by_threads = is_wgmma and not wgmma.is_mapped(matrix, product)
+        total += lines * _awkwardness(matrix, (side, schedule.depth)) * (_BY_THREADS if by_threads else 1)
+    return total
+
+
+def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
+    """The busiest multiprocessor's time. Large tiles load less; small ones waste less at edges."""
+    parts = part_count(schedule, product, multiprocessors)
+    rounds = covering(parts * _tile_count(schedule, product), max(multiprocessors // schedule.cluster, 1))
+    rows, columns = schedule.rows, schedule.columns
+    padded_depth = covering(product.sizes[3], parts * schedule.depth) * schedule.depth
+    if schedule.family == "packed":  # It stops at the matrix's edges.
+        rows, columns = _mean_side(product.sizes[1], rows), _mean_side(product.sizes[2], columns)
+    area = rows * columns
+    loaded = _loaded_lines(schedule, product, rows, columns)
+    bare_load = _BARE_LOAD_COST if schedule.dtype.itemsize < 4 else _WIDE_BARE_LOAD_COST
+    bare_load = _BARE_LOAD_COSTS.get(schedule.family, bare_load)
+    arithmetic = area * 3 // 2 if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
+    step = max(arithmetic + _LOAD_COST * loaded, bare_load * loaded)
+    finish = _EPILOGUE_COST + _EPILOGUE_WAIT // (schedule.occupancy * schedule.teams)
+    if parts > 1:
+        finish += _SECOND_PASS_COST
+    return rounds * (padded_depth * step + finish * area)
+
+
+def overhead(dtype: DType, copied: Sequence[View], multiprocessors: int) -> int:
+    """Of copying these arrays before a product, and of the gaps between the launches."""
+    size = sum(view.size * view.dtype.itemsize for view in copied)
+    cycles = (1 + len(copied)) * _LAUNCH_CYCLES + size // (_COPIED_BYTES * multiprocessors)
+    return cycles * _MULTIPLY_ADDS[dtype.itemsize]
