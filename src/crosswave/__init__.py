@@ -257,6 +257,7 @@ from crosswave.tensor.shapes import (
     trace,
     transpose,
 )
+from crosswave.tensor.tuning import autotune
 
 # Commands start sooner if these load on first use.
 if _typing.TYPE_CHECKING:
@@ -338,6 +339,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_xor",
+    "autotune",
     "ballot",
     "barrier",
     "bfloat16",

@@ -38,7 +38,7 @@ def timed(name, ours, peers, group="", error=0.0):
 
 
 def test_a_jitted_job_is_checked_and_written(run):
-    result, suite = run(lambda bench: [products.matmul_job(bench, 96, 40, 72, np.dtype(cw.float16))])
+    result, suite = run(lambda bench: [products.matmul_job(bench, (96, 40, 72), np.dtype(cw.float16))])
     [figures] = suite["jobs"]
     assert result.exit_code == 0 and figures["job"] in result.output
     assert figures["correct"] and figures["notes"] == {"launches": 1, "temporaries": 0}

@@ -31,8 +31,8 @@ def layer_reference(x: np.ndarray, w: np.ndarray, bias: np.ndarray) -> tuple[np.
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The worst element's error, over its size or a typical element's, whichever is larger. NaN spreads."""
-    size = np.maximum(np.abs(expected), np.sqrt(np.mean(np.square(expected))))
-    return float(np.max(np.abs(actual.astype(np.float64) - expected) / size))
+    size = np.maximum(np.abs(expected), np.sqrt(np.mean(np.square(np.abs(expected)))))
+    return float(np.max(np.abs(actual.astype(np.result_type(expected, np.float64)) - expected) / size))
 
 
 def layer_error(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

@@ -12,6 +12,7 @@ from crosswave.graph import nodes
 from crosswave.graph.nodes import Graph, Node, Number, Operand
 from crosswave.graph.planning import PlannedGraph, own_results, plan_graph
 from crosswave.graph.trees import map_leaves
+from crosswave.kernels.gemm import tuning
 from crosswave.launch import Kernel
 from crosswave.launch.arguments import VECTOR_BYTES, bind_view
 from crosswave.launch.launcher import recorder
@@ -139,7 +140,11 @@ class Executable:
         self._results = own_results(trace.graph, results)
         self._captured = list(trace.captured)
         self._suppliers = trace.suppliers
-        self.plan, self.written, self.guards = self._plan(())
+        with tuning.planning_for(self.device) as session:
+            self.plan, self.written, self.guards = self._plan(())
+        self.is_tunable = session.is_tunable
+        if self.is_tunable:
+            self.guards += (lambda: not tuning.is_requested.get(),)
         if any(trace.readonly[position] for position in self.written):
             raise ArgumentError(f"{trace.name} writes to an array that is read-only; pass a writable copy")
         self._run = self.plan.bind(self.device)

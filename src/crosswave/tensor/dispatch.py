@@ -25,6 +25,12 @@ def active_trace() -> Trace | None:
     return trace if isinstance(trace, Trace) else None
 
 
+def forget_tunable_plans() -> None:
+    for key, executable in list(_executables.items()):
+        if executable.is_tunable:
+            _executables.pop(key, None)
+
+
 def dispatch(
     name: str,
     rule: Rule,

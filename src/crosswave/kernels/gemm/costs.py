@@ -29,8 +29,8 @@ _SECOND_PASS_COST = 512
 _SHORTEST_SPLIT, _SHORTEST_PART = 2048, 512
 """Less depth would not pay for a second launch."""
 
-_MULTIPLY_ADDS = {1: 4096, 2: 2048, 4: 128, 8: 128, 16: 32}
-"""What a multiprocessor does in a cycle, by the size of an element."""
+_MULTIPLY_ADDS = {1: 4096, 2: 2048, 4: 128, 8: 128}
+"""What a multiprocessor does in a cycle, by the size of a real element."""
 _LAUNCH_CYCLES = 5000
 _COPIED_BYTES = 8
 """A multiprocessor's share of what a copy moves in a cycle."""
@@ -102,4 +102,6 @@ def overhead(dtype: DType, copied: Sequence[View], multiprocessors: int) -> int:
     """Of copying these arrays before a product, and of the gaps between the launches."""
     size = sum(view.size * view.dtype.itemsize for view in copied)
     cycles = (1 + len(copied)) * _LAUNCH_CYCLES + size // (_COPIED_BYTES * multiprocessors)
-    return cycles * _MULTIPLY_ADDS[dtype.itemsize]
+    return cycles * (
+        _MULTIPLY_ADDS[dtype.itemsize // 2] // 4 if dtype.kind == "c" else _MULTIPLY_ADDS[dtype.itemsize]
+    )

@@ -1,9 +1,10 @@
 """Chooses a main loop by operand type, then a tile shape by an analytic cost, and builds the launch."""
 
 from dataclasses import replace
+from functools import partial
 
 from crosswave import dtypes
-from crosswave.kernels.gemm import direct, fma, mfma_wmma, mma_sync, packed, wgmma
+from crosswave.kernels.gemm import direct, dmma, fma, mfma_wmma, mma_sync, packed, tuning, wgmma
 from crosswave.kernels.gemm.costs import cost, part_count
 from crosswave.kernels.gemm.matrices import Matrix
 from crosswave.kernels.gemm.operands import Operand
@@ -18,6 +19,7 @@ _KERNELS = {
     "mfma": mfma_wmma.mfma_wmma_gemm,
     "wmma": mfma_wmma.mfma_wmma_gemm,
     "mma.sync": mma_sync.mma_sync_gemm,
+    "dmma": dmma.dmma_gemm,
     "fma": fma.fma_gemm,
     "packed": packed.packed_gemm,
 }
@@ -35,6 +37,8 @@ def candidates(product: Product, target: Target) -> list[Schedule]:
     dtype = product.dtype
     if dtypes.is_float8(dtype) and "warpgroup_matrix" in target.features:
         return wgmma.schedules(dtype, target)
+    if product.semiring.is_ordinary and (in_float64 := dmma.schedules(dtype, product.sizes[3], target)):
+        return in_float64
     instruction = target.matrix_instruction(dtypes.PARTS.get(dtype, dtype))
     if instruction is None or not product.semiring.is_ordinary:
         schedules = packed.schedules(dtype) if target.backend == "cpu" else fma.schedules(dtype, target)
@@ -44,8 +48,6 @@ def candidates(product: Product, target: Target) -> list[Schedule]:
         if 0 < product.sizes[3] <= schedules[0].depth:
             schedules = [replace(each, stages=1) for each in schedules]
         return _within_registers(schedules, product, target)
-    if dtype.itemsize != 2:
-        return mma_sync.schedules(dtype)
     by_warps = _within_registers(mma_sync.schedules(dtype), product, target)
     if "warpgroup_matrix" not in target.features:
         return by_warps
@@ -99,11 +101,17 @@ def _loads(schedule: Schedule, product: Product, target: Target) -> int:
 
 
 def choose(product: Product, target: Target, multiprocessors: int) -> Schedule:
-    return min(candidates(product, target), key=lambda schedule: cost(schedule, product, multiprocessors))
+    ranked = sorted(candidates(product, target), key=lambda each: cost(each, product, multiprocessors))
+    return tuning.winner(product, ranked, partial(_plan, product, target, multiprocessors)) or ranked[0]
 
 
 def plan(product: Product, target: Target, multiprocessors: int, allocate: Allocate) -> tuple[Launch, ...]:
-    schedule = choose(product, target, multiprocessors)
+    return _plan(product, target, multiprocessors, choose(product, target, multiprocessors), allocate)
+
+
+def _plan(
+    product: Product, target: Target, multiprocessors: int, schedule: Schedule, allocate: Allocate
+) -> tuple[Launch, ...]:
     parts = part_count(schedule, product, multiprocessors)
     if parts == 1:
         launches = _prepare(product, schedule, 1, target, multiprocessors)

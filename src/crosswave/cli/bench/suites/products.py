@@ -1,47 +1,58 @@
 """Matrix products and the demo's layer, beside PyTorch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import crosswave as cw
+from crosswave import dtypes
 from crosswave.cli import workloads
 from crosswave.cli.bench.jobs import Bench, Contest, Job
-from crosswave.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from crosswave.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, DType
 
 Peers = dict[str, Callable[..., Any]]
+Sizes = tuple[int, int, int]
+"""Rows, columns and depth."""
 
+# Six squares, and then tokens by the projections of Llama 2 7B, Llama 3 8B and 70B, and Qwen2 7B.
+_SHAPES = (
+    *((size, size, size) for size in (2048, 3072, 4096, 5120, 6144, 8192)),
+    (2048, 11008, 4096),
+    (4096, 6144, 4096),
+    (4096, 14336, 4096),
+    (2048, 4096, 14336),
+    (4096, 10240, 8192),
+    (8192, 3584, 3584),
+)
+# T is an operand that is stored transposed.
+_LAYOUTS = ("NN", "NT", "TN", "TT")
+_WIDE_SHAPES = ((2048, 2048, 2048), (3000, 3000, 3000), (4096, 4096, 4096), (2048, 6144, 4096))
 _INPUT_SETS = 3
-_CHECKED_ROWS = 64
+_CHECKED_LINES = 48
 
 
 def jobs(bench: Bench) -> Iterator[Job]:
-    layer = Job("two-layout layer", partial(_layer_contest, bench))
+    layer = Job("two-layout layer", partial(_layer_contest, bench), "two-layout layer")
     if bench.on_cpu:
         for dtype in (FLOAT32, BFLOAT16):
-            yield matmul_job(bench, 1024, 1024, 1024, dtype)
+            yield matmul_job(bench, (1024, 1024, 1024), dtype)
         yield layer
         return
-    for size in (4096, 8192):
-        for dtype in (FLOAT16, BFLOAT16):
-            yield matmul_job(bench, size, size, size, dtype)
+    for dtype in (BFLOAT16, FLOAT16):
+        for sizes in _SHAPES:
+            yield from (matmul_job(bench, sizes, dtype, layout) for layout in _LAYOUTS)
+    for dtype in (FLOAT32, FLOAT64, COMPLEX64):
+        for sizes, layout in zip(_WIDE_SHAPES, _LAYOUTS, strict=True):
+            yield matmul_job(bench, sizes, dtype, layout)
+    for dtype in [each for each in dtypes.FLOAT8S if bench.device.supports(f"{each}_matrix")][:1]:
+        # The peer takes no other layout.
+        yield from (matmul_job(bench, sizes, dtype, "NT") for sizes in _SHAPES)
+    for sizes in ((4095, 4095, 4095), (16, 4096, 4096), (256, 4096, 4096), (1024, 1024, 1024)):
+        yield matmul_job(bench, sizes, FLOAT16, group="odd, thin and small matmul")
     yield layer
-    for dtype in (FLOAT32, FLOAT64):
-        yield matmul_job(bench, 4096, 4096, 4096, dtype)
-    yield matmul_job(bench, 4095, 4095, 4095, FLOAT16)
-    yield matmul_job(bench, 16, 4096, 4096, FLOAT16)
-    yield convolution_job(bench, (64, 30, 30, 128), (3, 3, 128, 128))
-
-
-def _random_sets(bench: Bench, dtype: DType, *shapes: tuple[int, ...]) -> list[list[cw.Array]]:
-    return [[bench.random(shape, dtype) for shape in shapes] for _ in range(_INPUT_SETS)]
-
-
-def _dimensions(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))
 
 
 @cw.jit
@@ -49,52 +60,48 @@ def _matmul(a: Any, b: Any) -> Any:
     return cw.matmul(a, b)
 
 
-def matmul_job(bench: Bench, rows: int, columns: int, depth: int, dtype: DType) -> Job:
-    def prepare() -> Contest:
-        inputs = _random_sets(bench, dtype, (rows, depth), (depth, columns))
-        a, b = (each.numpy() for each in inputs[0])
-        checked = np.random.default_rng(0).permutation(rows)[:_CHECKED_ROWS]
-        expected = a[checked].astype(np.float64) @ b.astype(np.float64)
-        return bench.jitted(
-            _matmul,
-            inputs,
-            lambda results: workloads.relative_error(results[0][checked], expected),
-            lambda torch: {"torch.matmul": torch.matmul},
-            flops=2 * rows * columns * depth,
-        )
-
-    return Job(f"matmul {_dimensions((rows, columns, depth))} {dtype}", prepare)
-
-
-def _convolution_flops(image: tuple[int, ...], filters: tuple[int, ...]) -> int:
-    pixels = image[0] * (image[1] - filters[0] + 1) * (image[2] - filters[1] + 1)
-    return 2 * pixels * math.prod(filters)
-
-
 @cw.jit
-def _convolution(x: Any, w: Any) -> Any:
-    return cw.conv2d(x, w.transpose(1, 2, 3, 0))
+def _scaled_matmul(a: Any, b: Any, a_scale: Any, b_scale: Any) -> Any:
+    return (cw.matmul(a, b) * (a_scale * b_scale)).astype(cw.bfloat16)
 
 
-def convolution_job(bench: Bench, image: tuple[int, ...], filters: tuple[int, ...]) -> Job:
-    """Both sides are given the filters as FHWC, which is what cuDNN wants."""
+def _scaled_peers(torch: Any) -> Peers:
+    return {"torch._scaled_mm": partial(torch._scaled_mm, out_dtype=torch.bfloat16)}
 
-    def peers(torch: Any) -> Peers:
-        return {"torch.conv2d": lambda x, w: torch.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2))}
+
+def matmul_job(bench: Bench, sizes: Sizes, dtype: DType, layout: str = "NN", group: str = "") -> Job:
+    rows, columns, depth = sizes
+    is_scaled = dtypes.is_float8(dtype)
+
+    def operands() -> list[cw.Array]:
+        shapes = zip(((rows, depth), (depth, columns)), layout, strict=True)
+        found = [
+            bench.random(shape, dtype) if way == "N" else bench.random(shape[::-1], dtype).T
+            for shape, way in shapes
+        ]
+        return found + [bench.random((), FLOAT32) for _ in range(2 * is_scaled)]
 
     def prepare() -> Contest:
-        inputs = _random_sets(bench, FLOAT16, image, (filters[3], *filters[:3]))
-        x, w = (each.numpy() for each in inputs[0])
-        expected, _ = workloads.layer_reference(x[-1:], w.transpose(1, 2, 3, 0), np.zeros(1))
+        inputs = [operands() for _ in range(_INPUT_SETS)]
         return bench.jitted(
-            _convolution,
+            _scaled_matmul if is_scaled else _matmul,
             inputs,
-            lambda results: workloads.relative_error(results[0][-1:], expected),
-            peers,
-            flops=_convolution_flops(image, filters),
+            lambda results: _matmul_error(results[0], *inputs[0]),
+            _scaled_peers if is_scaled else lambda torch: {"torch.matmul": torch.matmul},
+            flops=(8 if dtype.kind == "c" else 2) * rows * columns * depth,
+            downloads=False,
         )
 
-    return Job(f"conv2d {_dimensions(image)} by {_dimensions(filters)} float16", prepare)
+    name = f"matmul {rows}x{columns}x{depth} {layout} {dtype}"
+    return Job(name, prepare, group or f"{dtype} matmul")
+
+
+def _matmul_error(result: cw.Array, a: cw.Array, b: cw.Array, *scales: cw.Array) -> float:
+    """On a grid of rows and columns that ends at the last of each, since NumPy would take long over all."""
+    rows, columns = (slice(None, None, -(size // _CHECKED_LINES | 1)) for size in result.shape)
+    wide = np.complex128 if result.dtype.kind == "c" else np.float64
+    left, right, *factors = (each.numpy().astype(wide) for each in (a[rows], b[:, columns], *scales))
+    return workloads.relative_error(result[rows, columns].numpy(), left @ right * math.prod(factors))
 
 
 def _layer_contest(bench: Bench) -> Contest:
@@ -112,11 +119,13 @@ def _layer_contest(bench: Bench) -> Contest:
         return found
 
     generator = np.random.default_rng(0)
+    image, filters = workloads.IMAGE, workloads.FILTERS
+    pixels = image[0] * (image[1] - filters[0] + 1) * (image[2] - filters[1] + 1)
     inputs = [workloads.layer_inputs(generator) for _ in range(_INPUT_SETS)]
     return bench.jitted(
         workloads.layer,
         inputs,
         lambda results: workloads.layer_error(results, workloads.layer_reference(*inputs[0])),
         peers,
-        flops=_convolution_flops(workloads.IMAGE, workloads.FILTERS),
+        flops=2 * pixels * math.prod(filters),
     )
