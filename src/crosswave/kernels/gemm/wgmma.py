@@ -28,6 +28,7 @@ from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling, covering
 from crosswave.kernels.gemm.tensor_maps import MappedOperand, MappedWriter
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES, SharedTile
 from crosswave.lang import nvidia
+from crosswave.lang.nvidia_streaming import release_next_kernel, wait_for_previous_kernel
 from crosswave.launch import kernel
 from crosswave.targets import Target
 from crosswave.targets.matrix import warpgroup_accumulator
@@ -352,6 +353,7 @@ def wgmma_gemm(
 ) -> None:
     """`stores` are the outputs again, if the copy engine can address them all."""
     cw.occupancy(1)
+    release_next_kernel()
     cluster, stages, consumers = schedule.cluster, schedule.stages, schedule.teams * _warpgroups(schedule)
     stage_elements = _stage_bytes(schedule.rows, schedule.columns) // schedule.dtype.itemsize
     ring = cw.shared((stages, stage_elements), schedule.dtype, alignment=_SWIZZLE_PERIOD)
@@ -365,6 +367,7 @@ def wgmma_gemm(
         nvidia.fence_async()
     synchronise = cw.barrier if cluster == 1 else nvidia.cluster_barrier
     synchronise()
+    wait_for_previous_kernel()
 
     # Warpgroups start with equal shares of the registers, which are too few for a consumer's sums.
     warpgroup = cw.wave_id() // (WARPGROUP // cw.wave_size())
