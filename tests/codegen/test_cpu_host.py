@@ -1,6 +1,7 @@
 """Compiling for this processor and loading the result."""
 
 import ctypes
+import os
 import platform
 import subprocess
 import sys
@@ -16,21 +17,45 @@ from crosswave.errors import CompileError, Error
 NAMES = {FLOAT16: "half", BFLOAT16: "bfloat", FLOAT32: "float", FLOAT64: "double"}
 
 
+@pytest.fixture(params=["this system's", "LLVM's"])
+def linker(request, monkeypatch):
+    if request.param == "LLVM's":
+        monkeypatch.setattr(host, "_HAS_OWN_LOADER", False)
+
+
 @pytest.mark.parametrize("optimisation", range(4))
-def test_code_runs_and_may_call_the_c_library(optimisation):
+def test_code_runs_and_may_call_the_c_library(linker, optimisation):
     text = "define double @f(double %x) { %y = call double @llvm.cos.f64(double %x) ret double %y }"
     address = host.load_object(host.compile_object(text, optimisation)).address("f")
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)(1.0) == pytest.approx(np.cos(1.0))
 
 
-def test_mistakes_are_errors():
+def test_mistakes_are_errors(linker):
     with pytest.raises(CompileError, match="expected"):
         host.compile_object("nonsense", 1)
     text = "declare void @nowhere() define void @f() { call void @nowhere() ret void }"
-    code = host.load_object(host.compile_object(text, 0))
-    for symbol in ("f", "absent"):
-        with pytest.raises(Error, match=repr(symbol)):
-            code.address(symbol)
+    with pytest.raises(Error, match=r"'nowhere'|'f'"):
+        host.load_object(host.compile_object(text, 0)).address("f")
+    with pytest.raises(Error, match="'absent'"):
+        host.load_object(host.compile_object("define void @f() { ret void }", 0)).address("absent")
+
+
+def test_code_has_data_of_its_own_and_takes_addresses(linker):
+    text = """
+    @calls = internal global i32 0
+    @step = global i32 -5
+    @table = global [2 x ptr] [ptr @step, ptr @abs]
+    declare i32 @abs(i32)
+    define i32 @f() {
+      %step.address = load ptr, ptr @table
+      %function = load ptr, ptr getelementptr (ptr, ptr @table, i32 1)
+      %step = load i32, ptr %step.address
+      %size = call i32 %function(i32 %step)
+      %before = atomicrmw add ptr @calls, i32 %size monotonic
+      ret i32 %before
+    }"""
+    function = ctypes.CFUNCTYPE(ctypes.c_int32)(host.load_object(host.compile_object(text, 1)).address("f"))
+    assert [function() for _ in range(3)] == [0, 5, 10]
 
 
 def near_every_half(half, dtype):
@@ -48,7 +73,7 @@ def near_every_half(half, dtype):
     ids=str,
 )
 @np.errstate(all="ignore")
-def test_conversions_that_the_processor_lacks(source, result):
+def test_conversions_that_the_processor_lacks(linker, source, result):
     narrows = result.itemsize == 2
     text = f"""
     define void @convert(ptr %from, ptr %to, i64 %count) {{
@@ -68,7 +93,9 @@ def test_conversions_that_the_processor_lacks(source, result):
       ret void
     }}"""
     oldest = "x86-64" if platform.machine() == "x86_64" else "generic"
-    code = host.load_object(emit(text, host.host_machine()._replace(processor=oldest, features=""), 1))
+    code = host.load_object(
+        emit(text, host.host_machine()._replace(processor=oldest, features="", optimisation=1))
+    )
     convert = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(
         code.address("convert")
     )
@@ -103,3 +130,13 @@ def test_code_reaches_its_constants_however_fragmented_the_address_space():
         [sys.executable, "-c", LOADING_BETWEEN_LARGE_MAPPINGS], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.skipif(not host._HAS_OWN_LOADER, reason="LLVM links the code on this system")
+def test_kernels_compile_and_run_with_no_llvm_in_the_process(tmp_path):
+    script = "import sys, crosswave as cw; print(float(cw.ones(9, device='cpu').sum()), 'llvmlite.binding' in sys.modules)"
+    environment = os.environ | {"CROSSWAVE_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [
+        b"9.0",
+        b"False",
+    ]

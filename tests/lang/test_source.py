@@ -50,6 +50,16 @@ def test_a_file_that_changes_after_its_import(tmp_path, edited):
     assert result_of(fill) == 6
 
 
+@pytest.mark.parametrize(
+    "inside",
+    ["    '''\ndef other():\n    '''", "    unused = (\nout\n)", "    unused = 1 + \\\n2", "# A remark."],
+    ids=["string", "bracket", "backslash", "comment"],
+)
+def test_lines_at_the_margin_do_not_end_a_function(tmp_path, inside):
+    text = KERNEL.replace("def fill(out):\n", f"def fill(out):\n    out[0] = 1\n{inside}\n")
+    assert result_of(define(tmp_path / "margin.py", text + "later = 1\n")["fill"]) == 6
+
+
 def test_a_reloaded_kernel_and_the_old_one_each_keep_their_meaning(tmp_path):
     old, new = (define(tmp_path / "kernels.py", text)["fill"] for text in (KERNEL, KERNEL.replace("3", "50")))
     assert (result_of(old), result_of(new)) == (6, 100)

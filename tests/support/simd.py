@@ -8,7 +8,7 @@ import pytest
 
 from crosswave import ir
 from crosswave.codegen import cpu
-from crosswave.codegen.machine import emit
+from crosswave.codegen.machine import describe_host, emit
 from crosswave.runtime.cpu import CpuDriver
 from crosswave.targets import find_target
 from crosswave.targets.host import host_processor
@@ -33,7 +33,7 @@ def run(kernel, processor, groups, *arguments):
     ir.verify(kernel, target)
     machine = cpu.machine(target)
     if processor != "host":
-        machine = machine._replace(processor=processor, features="")
+        machine = describe_host()._replace(processor=processor, features="")
     program = cpu.package(kernel, target, emit(cpu.lower(kernel, target), machine))
     packed = b""
     for argument in arguments:

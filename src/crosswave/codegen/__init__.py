@@ -17,10 +17,6 @@ from crosswave.targets.host import host_processor
 
 __all__ = ["Machine", "Program", "assembly", "compile_kernel", "llvm_ir", "warm_up"]
 
-# This process's LLVM must load CPU code anyway, so a worker would only add its start-up. But on longer text
-# that is nothing, and LLVM might overflow its stack or run for longer than a user will wait to interrupt it.
-_LONGEST_IN_PROCESS = 200_000
-
 
 class Backend(Protocol):
     """What the module `codegen.<Target.backend>` supplies."""
@@ -71,11 +67,9 @@ def _backend(target: Target) -> Backend:
 
 
 def _build(kernel: ir.Kernel, target: Target) -> bytes:
-    from crosswave.codegen import host, lost_lanes, worker
+    from crosswave.codegen import lost_lanes, worker
 
     text = llvm_ir(kernel, target)
-    if target.processor == "host" and len(text) <= _LONGEST_IN_PROCESS:
-        return host.compile_object(text, optimisation=3)
     if target.backend == "amdgpu":
         return lost_lanes.compile_safely(text, _backend(target).machine(target))[0]
     return worker.emit(text, _backend(target).machine(target))

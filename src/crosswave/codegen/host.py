@@ -2,19 +2,20 @@
 
 import itertools
 import os
+import platform
 import sys
 import threading
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from crosswave.codegen import cache as disk_cache
-from crosswave.codegen.machine import Machine, emit
+from crosswave.codegen.machine import HOST, Machine, describe_host
 from crosswave.errors import CompileError, UnknownNameError
 from crosswave.targets.host import host_processor
 
 _REMEDY = "This is a fault in Crosswave; please report it with the kernel."
+_HAS_OWN_LOADER = sys.platform == "linux" and platform.machine() == "x86_64"
 
 _lock = threading.RLock()
 _library_numbers = itertools.count()
@@ -23,24 +24,17 @@ if sys.platform != "win32":
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@cache
 def host_machine() -> Machine:
-    import llvmlite.binding as llvm
-
+    """It loads LLVM into this process."""
     with _lock:
-        features = llvm.get_host_cpu_features()
-        # AVX512-BF16 and AVX-NE-CONVERT would round to bfloat16 with an instruction that flushes subnormals.
-        features.update({name: False for name in ("avx512bf16", "avxneconvert") if name in features})
-        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
+        return describe_host()
 
 
 def compile_object(llvm_ir: str, optimisation: int) -> bytes:
     """An object file for this processor, optimised at a level from 0 to 3."""
-    with _lock:
-        try:
-            return emit(llvm_ir, host_machine(), optimisation)
-        except RuntimeError as error:
-            raise CompileError(f"LLVM refused the generated code: {error}", _REMEDY) from None
+    from crosswave.codegen import worker
+
+    return worker.emit(llvm_ir, HOST._replace(optimisation=optimisation))
 
 
 def cached_object(llvm_ir: str, optimisation: int) -> bytes:
@@ -54,8 +48,32 @@ def cached_object(llvm_ir: str, optimisation: int) -> bytes:
 class LoadedObject:
     """Code that stays in this process for good."""
 
-    def __init__(self, library: str) -> None:
-        self._library = library
+    def __init__(self, image: bytes) -> None:
+        from crosswave.codegen import loader
+
+        self._symbols = loader.load(image, _find_symbol)
+
+    def address(self, symbol: str) -> int:
+        if symbol not in self._symbols:
+            raise UnknownNameError(f"cannot find {symbol!r} in the compiled code")
+        return self._symbols[symbol]
+
+
+class LinkedObject:
+    """The same by LLVM's linker, which knows every system's object files."""
+
+    def __init__(self, image: bytes, needs_conversions: bool) -> None:
+        import llvmlite.binding as llvm
+
+        with _lock:
+            builder = llvm.JITLibraryBuilder().add_object_img(image)
+            if needs_conversions:
+                builder.add_jit_library(_linked_conversions()._library)
+            self._library = f"crosswave{next(_library_numbers)}"
+            try:
+                builder.add_current_process().link(_jit(), self._library).detach()
+            except RuntimeError as error:
+                raise CompileError(f"cannot load compiled code: {error}", _REMEDY) from None
 
     def address(self, symbol: str) -> int:
         with _lock:
@@ -67,16 +85,41 @@ class LoadedObject:
             return tracker[symbol]
 
 
-def load_object(image: bytes) -> LoadedObject:
+def load_object(image: bytes) -> LoadedObject | LinkedObject:
     """Link an object file from `compile_object` against the C library."""
-    needs_conversions = b"__trunc" in image or b"__extend" in image
-    with _lock:
-        return LoadedObject(_link(image, _conversions if needs_conversions else None))
+    if _HAS_OWN_LOADER:
+        return LoadedObject(image)
+    return LinkedObject(image, needs_conversions=b"__trunc" in image or b"__extend" in image)
 
 
-def load_source(path: Path) -> LoadedObject:
+def load_source(path: Path) -> LoadedObject | LinkedObject:
     """Compile and link one of the package's own files of LLVM IR."""
     return load_object(cached_object(path.read_text(), 1))
+
+
+def _find_symbol(name: str) -> int:
+    from crosswave.codegen.loader import process_symbol
+
+    if name.startswith(("__trunc", "__extend")):
+        return _loaded_conversions().address(name)
+    if (address := process_symbol(name)) is None:
+        raise CompileError(f"compiled code calls {name!r}, which this process lacks", _REMEDY)
+    return address
+
+
+def _conversions() -> bytes:
+    """The library that LLVM calls where the processor cannot convert a half type. A process may lack one."""
+    return cached_object(Path(__file__).with_name("conversions.ll").read_text(), 1)
+
+
+@cache
+def _loaded_conversions() -> LoadedObject:
+    return LoadedObject(_conversions())
+
+
+@cache
+def _linked_conversions() -> LinkedObject:
+    return LinkedObject(_conversions(), needs_conversions=False)
 
 
 @cache
@@ -87,23 +130,3 @@ def _jit() -> Any:
     llvm.initialize_native_asmprinter()
     # The older linker maps each section by itself, and aborts if a large array leaves two over 2 GiB apart.
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
-def _link(image: bytes, dependency: Callable[[], str] | None = None) -> str:
-    import llvmlite.binding as llvm
-
-    builder = llvm.JITLibraryBuilder().add_object_img(image)
-    if dependency:
-        builder.add_jit_library(dependency())
-    name = f"crosswave{next(_library_numbers)}"
-    try:
-        builder.add_current_process().link(_jit(), name).detach()
-    except RuntimeError as error:
-        raise CompileError(f"cannot load compiled code: {error}", _REMEDY) from None
-    return name
-
-
-@cache
-def _conversions() -> str:
-    """The library that LLVM calls where the processor cannot convert a half type. A process may lack one."""
-    return _link(cached_object(Path(__file__).with_name("conversions.ll").read_text(), 1))

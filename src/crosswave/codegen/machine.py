@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from contextlib import ExitStack
+from functools import cache
 from typing import IO, Any, Literal, NamedTuple
 
 
@@ -22,19 +23,36 @@ class Machine(NamedTuple):
     product: Literal["object", "assembly"] = "object"
     repair: tuple[str, str] | None = None
     """A regular expression and its replacement, applied to the optimised IR to avoid a fault in the back end."""
+    optimisation: int = 3
 
 
-def emit(llvm_ir: str, machine: Machine, optimisation: int = 3) -> bytes:
+HOST = Machine("", "host")
+"""Stands for `describe_host()`, so that a process need not load LLVM to name it."""
+
+
+@cache
+def describe_host() -> Machine:
+    import llvmlite.binding as llvm
+
+    features = llvm.get_host_cpu_features()
+    # AVX512-BF16 and AVX-NE-CONVERT would round to bfloat16 with an instruction that flushes subnormals.
+    features.update({name: False for name in ("avx512bf16", "avxneconvert") if name in features})
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
+
+
+def emit(llvm_ir: str, machine: Machine) -> bytes:
     """Raises RuntimeError for invalid IR. IR that the target cannot express ends the process."""
     import llvmlite.binding as llvm
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.processor, machine.features, optimisation, reloc="pic", codemodel="default"
+    triple, processor, features = (describe_host() if machine.processor == HOST.processor else machine)[:3]
+    optimisation = machine.optimisation
+    target = llvm.Target.from_triple(triple).create_target_machine(
+        processor, features, optimisation, reloc="pic", codemodel="default"
     )
     # Parsing already needs the layout, for default alignments and address spaces.
-    preamble = f'target datalayout = "{target.target_data}" target triple = "{machine.triple}" '
+    preamble = f'target datalayout = "{target.target_data}" target triple = "{triple}" '
     # A context of its own, because a context never frees its types and constants.
     with target, llvm.create_context() as context, ExitStack() as modules:
         module = modules.enter_context(llvm.parse_assembly(preamble + llvm_ir, context))

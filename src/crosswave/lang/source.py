@@ -19,6 +19,7 @@ from crosswave.errors import CompileError
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _IMPORT_TIME = time.time()
+_STATEMENT = re.compile(r"[\w@]")
 _remembered: dict[str, list[str]] = {}
 """The texts that each file has had, newest first."""
 
@@ -48,16 +49,30 @@ def remember_source(code: CodeType) -> None:
 @lru_cache(maxsize=4096)
 def _find(code: CodeType, file: str) -> Definition:
     text = _text_of(code, file)
-    candidates = list(_definitions(_parsed(text), code.co_firstlineno, code.co_name))
-    count = code.co_argcount + code.co_kwonlyargcount
-    candidates = [node for node in candidates if _parameters(node) == code.co_varnames[:count]]
-    if candidates:
-        return max(candidates, key=lambda node: _likeness(node, code))
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for part in (_outermost_definition(text, code.co_firstlineno), text):
+        found = _definitions(_parsed(part), code.co_firstlineno, code.co_name)
+        if candidates := [node for node in found if _parameters(node) == parameters]:
+            return max(candidates, key=lambda node: _likeness(node, code))
     if _read(file):
         remedy = "Reload the module, or start Python again."
         raise CompileError(f"{file} has changed since {code.co_name}() was defined", remedy)
     remedy = "Define it in a file or a notebook cell: kernels are compiled from their source."
     raise CompileError(f"the source of {code.co_name}() is not available", remedy)
+
+
+def _outermost_definition(text: str, line: int) -> str:
+    """The function or class around a line, in its place, since a whole file's tree costs time and memory.
+
+    The margin alone shows where it is. If a string or a bracket misleads that, the result does not parse.
+    """
+    lines = text.split("\n")
+    starts = [number for number, each in enumerate(lines) if _STATEMENT.match(each)]
+    first = max((number for number in starts if number < line), default=0)
+    if not lines[first].startswith(("def ", "class ", "@")):
+        return ""
+    ends = (end for start, end in itertools.pairwise(starts) if end >= line and lines[start][0] != "@")
+    return "\n" * first + "\n".join(lines[first : next(ends, None)])
 
 
 def _text_of(code: CodeType, file: str) -> str:

@@ -2,8 +2,7 @@
 
 from crosswave import ir
 from crosswave.codegen.cpu.groups import Groups
-from crosswave.codegen.host import host_machine
-from crosswave.codegen.machine import Machine
+from crosswave.codegen.machine import HOST, Machine
 from crosswave.codegen.program import Program, Resources, parameter_kinds
 from crosswave.targets import Target
 
@@ -15,7 +14,7 @@ def lower(kernel: ir.Kernel, target: Target) -> str:
 
 
 def machine(target: Target) -> Machine:
-    return Machine(target.triple, target.processor) if target.triple else host_machine()
+    return Machine(target.triple, target.processor) if target.triple else HOST
 
 
 def package(kernel: ir.Kernel, target: Target, product: bytes) -> Program:

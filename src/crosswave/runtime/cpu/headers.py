@@ -12,7 +12,7 @@ from crosswave.codegen import host
 
 @cache
 def header_reader() -> Callable[[np.ndarray], bytes]:
-    """A function that is equal for arrays of one address, layout, dtype object and flags. It loads LLVM.
+    """A function that is equal for arrays of one address, layout, dtype object and flags.
 
     The function does not check that it is given an array.
     """

@@ -36,17 +36,16 @@ _TOKENS = 64
 _EPSILON = 1e-5
 _BLOCK = np.dtype([("scale", np.float16), ("values", np.int8, 32)])
 
-# The interpreter's own memory includes Crosswave and its compiler, which one small operation loads.
+# The interpreter's own memory is what it has once it has imported Crosswave.
 _MEMORY_PROBE = f"""
 import re, sys
-import crosswave as cw
-from crosswave import llm
+import crosswave
 
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 
-cw.ones(1, device="cpu") + 1
 before = peak()
+from crosswave import llm
 list(llm.load_model(sys.argv[1], "cpu").generate(sys.argv[2] or [0], {_TOKENS}).tokens())
 print(peak() - before)
 """
