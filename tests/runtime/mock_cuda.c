@@ -8,6 +8,7 @@
 #include <string.h>
 
 int device_count = 1, major = 9, minor = 0, capturing_stream = 0, status_of_work = 0, version = 13000;
+int float64_ratio = 2;
 size_t free_bytes = 1 << 24, parameter_sizes[16];
 char log_text[1 << 20];
 static size_t next_handle = 0x7f0000001000;
@@ -49,6 +50,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 114;
     else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = major;
     else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = minor;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) *value = float64_ratio;
     else return CUDA_ERROR_INVALID_VALUE;
     return 0;
 }

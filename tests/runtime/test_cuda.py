@@ -86,6 +86,12 @@ def test_target_follows_compute_capability(mock, major, minor, target):
     assert gpu.supports("tensor_copy") == (target == "sm_90")
 
 
+@pytest.mark.parametrize(("ratio", "is_fast"), [(64, False), (2, True)])
+def test_a_product_with_slowed_float64_units_is_told_from_its_chip(mock, ratio, is_fast):
+    target = mock.open(float64_ratio=ratio).target
+    assert (target.name, "fast_float64" in target.features) == ("sm_90", is_fast)
+
+
 def test_old_chip_is_refused(mock):
     with pytest.raises(UnsupportedError, match=r"Mock 0 has compute capability 7\.5"):
         mock.open(major=7, minor=5)

@@ -21,6 +21,7 @@ LIBRARY_NAME = "libcuda.so.1"
 CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
+CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO = 87
 CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3
 CU_FUNC_ATTRIBUTE_NUM_REGS = 4
 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -156,6 +157,10 @@ class CudaDriver(GpuDriver):
         major = self._attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
         minor = self._attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
         self.target = target_for(major, minor, self.description)
+        # Some products of a chip are sold with their float64 units slowed.
+        is_slowed = self._attribute(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) > 2
+        if is_slowed and "fast_float64" in self.target.features:
+            self.target = dataclasses.replace(self.target, features=self.target.features - {"fast_float64"})
 
     def _attribute(self, attribute: int) -> int:
         value = c_int()
