@@ -134,9 +134,10 @@ def test_code_reaches_its_constants_however_fragmented_the_address_space():
 
 @pytest.mark.skipif(not host._HAS_OWN_LOADER, reason="LLVM links the code on this system")
 def test_kernels_compile_and_run_with_no_llvm_in_the_process(tmp_path):
-    script = "import sys, crosswave as cw; print(float(cw.ones(9, device='cpu').sum()), 'llvmlite.binding' in sys.modules)"
+    script = """
+import sys, crosswave as cw
+print(float(cw.ones(9, device="cpu").sum()), "llvmlite.binding" in sys.modules)
+"""
     environment = os.environ | {"CROSSWAVE_CACHE_DIR": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [
-        b"9.0",
-        b"False",
-    ]
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.split() == ["9.0", "False"]

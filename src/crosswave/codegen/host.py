@@ -62,6 +62,8 @@ class LoadedObject:
 class LinkedObject:
     """The same by LLVM's linker, which knows every system's object files."""
 
+    _library: str
+
     def __init__(self, image: bytes, needs_conversions: bool) -> None:
         import llvmlite.binding as llvm
 
