@@ -102,7 +102,8 @@ def test_half_types_are_within_one_place_everywhere(device, dtype):
     references = {
         **{function: function for function in (np.exp, np.exp2, np.log, np.sin, np.cos, np.tanh)},
         **{function: function for function in (np.log2, np.log10, np.log1p, np.sinh, np.cosh)},
-        **{function: function for function in (np.arcsinh, np.arctanh)},
+        **{function: function for function in (np.arcsinh, np.arccosh, np.arctanh)},
+        **{function: function for function in (np.tan, np.arcsin, np.arccos, np.arctan)},
         (lambda x: x ** (1.5 - x)): lambda x: x ** (1.5 - x).astype(dtype).astype(np.float64),
         cw.math.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
         cw.math.erf: np.vectorize(math.erf),

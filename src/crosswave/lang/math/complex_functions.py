@@ -49,7 +49,11 @@ def exp(z: Any) -> Any:
     # A part may be finite although exp(x) is not, so the power of two comes last.
     reach = by_type(x, 220.0, 1500.0)
     factor, exponent = exponentials.exp_parts(np.clip(x, -reach, reach))
-    real, imaginary = _scaled(math.cos(y), factor, exponent), _scaled(math.sin(y), factor, exponent)
+    cosine, sine = math.cos(y), math.sin(y)
+    if (abs(x) < by_type(x, 86, 707)) & (abs(y) < math.inf):
+        size = rounded_multiply(factor, floats.power_of_two(exponent, x.dtype))
+        return from_parts(rounded_multiply(size, cosine), rounded_multiply(size, sine))
+    real, imaginary = _scaled(cosine, factor, exponent), _scaled(sine, factor, exponent)
     no_angle = math.isinf(x) and not math.isfinite(y)
     real = max(x, 0) if no_angle else real
     imaginary = math.copysign(x.dtype.type(0), y) if y == 0 or (no_angle and x < 0) else imaginary

@@ -45,9 +45,12 @@ def exp_parts(x: Any) -> tuple[Any, Any]:
 
 def exp_parts_of_pair(x: Pair) -> tuple[Any, Any]:
     reach = _reach(x.high)
-    rest, exponent = _reduce(np.clip(x.high, -reach, reach))
-    low = x.low if abs(x.high) < reach else 0
-    return _exp_near_zero(rest.high + (rest.low + low)), exponent
+    return exp_parts_of_modest_pair(Pair(np.clip(x.high, -reach, reach), x.low if abs(x.high) < reach else 0))
+
+
+def exp_parts_of_modest_pair(x: Pair) -> tuple[Any, Any]:
+    rest, exponent = _reduce(x.high)
+    return _exp_near_zero(rest.high + (rest.low + x.low)), exponent
 
 
 def exp2_parts(x: Any) -> tuple[Any, Any]:

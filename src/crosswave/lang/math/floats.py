@@ -92,10 +92,15 @@ def decompose(x: Any, least: float) -> tuple[Any, Any]:
     """A positive, finite `x` as a mantissa in [least, 2 * least) and an exponent of two."""
     format = format_of(x.dtype)
     subnormal = x < format.least_normal
-    bits = bitcast(x * 2.0**format.fraction_bits if subnormal else x, format.signed)
-    exponent = (bits - bitcast(x.dtype.type(least), format.signed)) >> format.fraction_bits
-    mantissa = bitcast(bits - (exponent << format.fraction_bits), x.dtype)
+    mantissa, exponent = decompose_normal(x * 2.0**format.fraction_bits if subnormal else x, least)
     return mantissa, exponent - format.fraction_bits if subnormal else exponent
+
+
+def decompose_normal(x: Any, least: float) -> tuple[Any, Any]:
+    format = format_of(x.dtype)
+    bits = bitcast(x, format.signed)
+    exponent = (bits - bitcast(x.dtype.type(least), format.signed)) >> format.fraction_bits
+    return bitcast(bits - (exponent << format.fraction_bits), x.dtype), exponent
 
 
 def is_ordinary(x: Any) -> Any:

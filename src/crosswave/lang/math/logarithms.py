@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from crosswave.lang.math import coefficients
-from crosswave.lang.math.floats import decompose, format_of, polynomial
+from crosswave.lang.math.floats import decompose, decompose_normal, format_of, polynomial, power_of_two
 from crosswave.lang.math.pairs import Pair, as_pair, constant, exact_product, exact_sum, ordered_sum, select
+from crosswave.lang.math.rules import rough_inverse
 from crosswave.lang.primitives import fma
 
 
@@ -60,14 +61,30 @@ def log10(x: Any) -> Any:
 def log1p(x: Any) -> Any:
     """log(1 + x), accurate near zero."""
     # Where x is the larger, either the sum is exact or what it loses is far below the result's last place.
-    return math.copysign(log_of_pair(ordered_sum(1, x)), x)
+    total = ordered_sum(1, x)
+    mantissa, exponent = decompose_normal(total.high, math.sqrt(0.5))
+    t = mantissa - 1
+    # What it loses counts for low / high. A short series serves for the division, as it is exact where it matters.
+    lost = total.low * power_of_two(max(-exponent, 1 - format_of(x.dtype).bias), x.dtype)
+    rest = fma(lost, fma(t, t - 1, 1), _tail(t))
+    logarithm = fma(x.dtype.type(np.int32(exponent)), math.log(2), t + rest)
+    return math.copysign(_with_limits(total.high, logarithm), x)
 
 
 def precise_log(x: Any) -> Pair:
     """With about ten more bits than a float has, which is what exp(y * log(x)) uses up."""
+    return log_at_limits(x, precise_log_of_ordinary(x))
+
+
+def log_at_limits(x: Any, logarithm: Pair) -> Pair:
+    return Pair(_with_limits(x, logarithm.high), logarithm.low)
+
+
+def precise_log_of_ordinary(x: Any) -> Pair:
     t, count = _reduce(x)
     # log(1 + t) = 2 atanh(s) = 2 s + s^3 (2/3 + ...)
-    s = as_pair(t) / ordered_sum(2, t)
+    divisor = ordered_sum(2, t)
+    s = as_pair(t).divided(divisor, rough_inverse(divisor.high))
     square = s * s
     two_thirds = constant(x, coefficients.TWO_THIRDS)
     higher = square.rounded() * polynomial(square.high, coefficients.PRECISE_LOG)
@@ -76,7 +93,7 @@ def precise_log(x: Any) -> Pair:
     first = ordered_sum(whole.high, 2 * s.high)
     second = ordered_sum(first.high, series.high)
     low = fma(2, s.low, series.low) + (whole.low + first.low) + second.low
-    return Pair(_with_limits(x, second.high), low)
+    return Pair(second.high, low)
 
 
 def log_to_base(x: Any, base: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from crosswave.lang.casts import bitcast
 from crosswave.lang.math import coefficients, powers, trigonometry
-from crosswave.lang.math.floats import nearest_whole, polynomial
+from crosswave.lang.math.floats import nearest_whole, odd_series, polynomial
 from crosswave.lang.math.rules import approximate
 from crosswave.lang.primitives import fma, rounded_multiply
 
@@ -100,6 +100,37 @@ def asinh(x: Any) -> Any:
     return math.copysign(log1p(size if is_far else excess) + (np.float32(math.log(2)) if is_far else 0), x)
 
 
+def acosh(x: Any) -> Any:
+    is_far = x > _FAR
+    excess = x - 1 + approximate("sqrt", (x - 1) * (x + 1))
+    angle = log1p(x if is_far else excess) + (np.float32(math.log(2)) if is_far else 0)
+    return math.nan if x < 1 else angle
+
+
+def _arcsine_parts(size: Any) -> tuple[Any, Any]:
+    """Past 1/2, twice the angle is what asin lacks of a right angle."""
+    is_far = size > 0.5
+    leading = np.where(is_far, approximate("sqrt", fma(size, -0.5, 0.5)), size)
+    return is_far, odd_series(leading, coefficients.ASIN)
+
+
+def asin(x: Any) -> Any:
+    is_far, angle = _arcsine_parts(abs(x))
+    return math.copysign(fma(angle, -2, math.pi / 2) if is_far else angle, x)
+
+
+def acos(x: Any) -> Any:
+    is_far, angle = _arcsine_parts(abs(x))
+    far = fma(angle, -2, math.pi) if x < 0 else 2 * angle
+    return far if is_far else math.pi / 2 - math.copysign(angle, x)
+
+
+def atan(x: Any) -> Any:
+    is_steep = abs(x) > 1
+    angle = odd_series(approximate("reciprocal", abs(x)) if is_steep else abs(x), coefficients.ATAN)
+    return math.copysign(math.pi / 2 - angle if is_steep else angle, x)
+
+
 def pow(x: Any, y: Any) -> Any:
     if not ((x > 0) & (x < math.inf) & (abs(y) < math.inf)):
         return powers.pow(x, y)
@@ -123,6 +154,14 @@ def sin(x: Any) -> Any:
     if not abs(x) < _LARGEST_PLAIN_ANGLE:
         return trigonometry.sin(x)
     return np.where(x == 0, x, _sine_past(x, *nearest_whole(x, 1 / math.pi)))
+
+
+def tan(x: Any) -> Any:
+    if not abs(x) < _LARGEST_PLAIN_ANGLE:
+        return trigonometry.tan(x)
+    count, quarters = nearest_whole(x, 2 / math.pi)
+    near = odd_series(fma(count, -_PI_LOW / 2, fma(count, -_PI_HIGH / 2, x)), coefficients.TAN)
+    return np.where(x == 0, x, approximate("reciprocal", -near) if quarters & 1 else near)
 
 
 def cos(x: Any) -> Any:

@@ -39,7 +39,10 @@ class Pair:
         return Pair(product.high, fma(self.low, other, product.low))
 
     def __truediv__(self, other: "Pair") -> "Pair":
-        inverse = 1 / other.high
+        return self.divided(other, 1 / other.high)
+
+    def divided(self, other: "Pair", inverse: Any) -> "Pair":
+        """`inverse` is that of `other`, to within an ulp or two."""
         quotient = rounded_multiply(self.high, inverse)
         rest = fma(-quotient, other.high, self.high) + fma(-quotient, other.low, self.low)
         return Pair(quotient, rest * inverse)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from crosswave.lang.math import coefficients
-from crosswave.lang.math.exponentials import exp_parts_of_pair
+from crosswave.lang.math.exponentials import exp_parts_of_modest_pair, exp_parts_of_pair
 from crosswave.lang.math.floats import (
+    by_type,
     decompose,
     format_of,
     is_ordinary,
@@ -18,14 +19,20 @@ from crosswave.lang.math.floats import (
     power_of_two,
     scale,
 )
-from crosswave.lang.math.logarithms import precise_log
+from crosswave.lang.math.logarithms import log_at_limits, precise_log_of_ordinary
 from crosswave.lang.math.pairs import as_pair, exact_product
 from crosswave.lang.primitives import fma, rounded_multiply
 
 
 def pow(x: Any, y: Any) -> Any:
     """x to the power y."""
-    size = scale(*exp_parts_of_pair(precise_log(abs(x)) * y))
+    logarithm = precise_log_of_ordinary(abs(x))
+    product = logarithm * y
+    # The usual base is positive and the result a normal float, which needs none of the care below.
+    if (x > 0) & (x < math.inf) & (abs(product.high) < by_type(x, 86, 707)):
+        factor, exponent = exp_parts_of_modest_pair(product)
+        return rounded_multiply(factor, power_of_two(exponent, x.dtype))
+    size = scale(*exp_parts_of_pair(log_at_limits(abs(x), logarithm) * y))
     size = 1 if y == 0 or abs(x) == 1 else size
     whole = np.floor(y) == y
     odd = whole and np.floor(0.5 * y) != 0.5 * y

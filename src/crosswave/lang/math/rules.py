@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from crosswave import dtypes
-from crosswave.dtypes import INT32
+from crosswave.dtypes import FLOAT32, INT32
 from crosswave.errors import CompileError
 from crosswave.lang.arithmetic import float_kind
 from crosswave.lang.arrays import for_each_element
 from crosswave.lang.casts import cast, computing_type, to_ir
 from crosswave.lang.context import builder, builtin, current
 from crosswave.lang.math import floats
+from crosswave.lang.primitives import target
 from crosswave.lang.values import Kind, Scalar, describe, facts_of, kind_of, refuse_complex, wrap
 
 Rule = Callable[..., Any]
@@ -38,6 +39,12 @@ def in_floats(function: Rule, kind: Kind, *numbers: Any) -> Any:
 def approximate(name: str, x: Any) -> Any:
     """A float32 instruction of the chips that have the feature "fast_math"."""
     return Scalar(builder().compute("approximate", [x.value], x.value.type, function=name))
+
+
+def rough_inverse(x: Any) -> Any:
+    """1 / x to within an ulp, for an `x` far from the type's limits. A GPU's own division is a dozen instructions."""
+    has_instruction = x.dtype == FLOAT32 and "fast_math" in target().features
+    return approximate("reciprocal", x) if has_instruction else 1 / x
 
 
 def fitting(kind: Kind, function: Rule, narrow: Rule) -> Rule:
