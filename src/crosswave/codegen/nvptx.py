@@ -4,7 +4,7 @@ import re
 from typing import ClassVar
 
 from crosswave import ir
-from crosswave.codegen import llvm
+from crosswave.codegen import llvm, scalar
 from crosswave.codegen.llvm import Register, int32
 from crosswave.codegen.machine import Machine
 from crosswave.codegen.program import AWAIT_PREVIOUS_KERNEL, Program, Resources, parameter_kinds
@@ -137,6 +137,24 @@ class _Lowering(ThreadLowering):
     def lower_exit(self, operation: ir.Operation, *values: Register) -> None:
         self._mask.leave(operation)
         super().lower_exit(operation, *values)
+
+    def _lower_extreme(self, operation: ir.Operation, left: Register, right: Register) -> Register:
+        """No instruction passes on a float64 NaN, and LLVM's way round that takes twenty."""
+        function = self.function
+        if left.type != "double":
+            return scalar.RULES[operation.opcode](function, operation, [left, right])
+        beyond, merge = ("ogt", "and") if operation.opcode == "maximum" else ("olt", "or")
+        is_beyond = function.compare(f"fcmp {beyond}", left, right)
+        wins = function.binary("or", is_beyond, function.compare("fcmp uno", left, left))
+        result = function.select(wins, left, right)
+        if any(isinstance(each, ir.Constant) and each.number != 0 for each in operation.operands):
+            return result
+        # Equal numbers differ at most in the sign of a zero, and only the bits can settle that.
+        bits = (function.cast("bitcast", each, "i64") for each in (left, right))
+        tied = function.cast("bitcast", function.binary(merge, *bits), "double")
+        return function.select(function.compare("fcmp oeq", left, right), tied, result)
+
+    lower_maximum = lower_minimum = _lower_extreme
 
     def lower_approximate(self, operation: ir.Operation, value: Register) -> Register:
         name = operation.attributes["function"]
