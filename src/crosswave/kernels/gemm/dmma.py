@@ -24,18 +24,16 @@ from crosswave.targets import Layout, Target
 _SHAPES = {
     FLOAT32: (
         (128, 128, 16, (2, 4), 4, 1),
-        (64, 96, 32, (2, 2), 3, 3),
-        (96, 64, 32, (2, 2), 3, 3),
-        (64, 64, 32, (2, 2), 3, 3),
+        (64, 64, 16, (2, 2), 4, 3),
         (32, 128, 16, (1, 4), 3, 4),
         (128, 32, 16, (4, 1), 3, 4),
         (32, 32, 32, (2, 2), 4, 4),
     ),
     FLOAT64: (
         (128, 128, 16, (2, 4), 4, 1),
-        (64, 96, 16, (2, 2), 3, 3),
-        (96, 64, 16, (2, 2), 3, 3),
-        (64, 64, 16, (2, 2), 3, 4),
+        (128, 96, 16, (4, 2), 4, 1),
+        (128, 64, 16, (4, 2), 4, 2),
+        (64, 64, 16, (2, 2), 4, 3),
         (32, 128, 16, (1, 4), 3, 3),
         (128, 32, 16, (4, 1), 3, 3),
         (32, 32, 16, (2, 2), 4, 4),
@@ -178,9 +176,8 @@ def dmma_gemm(
 
     nvidia.wait_for_copies()
     # Four lanes' pairs of sums are whole sectors already.
-    is_direct = all(
-        each.along == 1 and each.run >= 2 and each.grain.itemsize >= 4 for each in epilogue.outputs
-    )
+    is_wide = all(each.run >= 2 and each.grain.itemsize >= 4 for each in epilogue.outputs)
+    is_direct = epilogue.lies_in_rows and is_wide
     sums = _rounded(totals, layout.slot_count, schedule.dtype)
     epilogue.finish(
         sums, layout, cw.local_id(0), tile, DirectWriter(schedule.columns) if is_direct else writer

@@ -123,7 +123,5 @@ def fma_gemm(
         feed.commit(tiles(step + 1), fetched)
 
     # Lanes lie along rows, so only an output that runs the other way needs regrouping.
-    is_direct = all(output.along == 1 for output in epilogue.outputs)
-    epilogue.finish(
-        totals, layout, cw.local_id(0), tile, DirectWriter(schedule.columns) if is_direct else staged
-    )
+    writer = DirectWriter(schedule.columns) if epilogue.lies_in_rows else staged
+    epilogue.finish(totals, layout, cw.local_id(0), tile, writer)
