@@ -18,6 +18,10 @@ TILED = {
     "a short depth": ("aged,cbfg->fedcba", {"a": 24, "b": 5, "c": 7, "d": 8, "e": 2, "f": 7, "g": 12}),
     "odd lengths": ("zfbea,ezcfd->dczba", {"a": 13, "b": 11, "c": 7, "d": 9, "e": 7, "f": 9, "z": 7}),
     "a split depth": ("dca,cbd->ba", {"a": 40, "b": 24, "c": 67, "d": 40}),
+    "a result in short pieces": (
+        "bged,cafg->fedcba",
+        {"a": 12, "b": 12, "c": 7, "d": 8, "e": 2, "f": 7, "g": 12},
+    ),
 }
 DIRECT = {
     "dot": ("ij,ji->", {"i": 301, "j": 333}),

@@ -10,13 +10,13 @@ from support.tensors import convolve
 from support.vendor_headers import run_compiler
 
 import crosswave as cw
-from crosswave.kernels.gemm import Epilogue, matrices, plan_contraction
+from crosswave.kernels.gemm import Epilogue, matrices, plan_contraction, wgmma
 from crosswave.runtime import PlanBuilder
 from crosswave.targets import find_target
 
 LAYOUTS = list(itertools.product([False, True], repeat=2))
 
-# No family has more than seven schedules of one kind. Four rounds give each of them every layout.
+# Only Hopper has more than seven schedules of one kind. Four rounds give each of them every layout.
 ROUNDS = range(int(os.environ.get("CROSSWAVE_TEST_ROUNDS", 1)))
 EVERY_SCHEDULE = [(number, (number + turn) % 4) for turn in ROUNDS for number in range(7)]
 SOME_SCHEDULES = EVERY_SCHEDULE if len(ROUNDS) > 1 else [(0, 1), (2, 2)]
@@ -44,6 +44,13 @@ def test_each_schedule(device, forced, number, layout):
     dtype = cw.float16 if number % 2 else cw.bfloat16
     a, b = random_array((2, 296, 584), dtype, seed=1), random_array((2, 584, 328), dtype, seed=2)
     check_matmul(device, a, b, LAYOUTS[layout], function=forced(cw.matmul, number))
+
+
+@pytest.mark.parametrize("hopper", [each for each in cw.devices() if each.supports("clusters")], ids=str)
+def test_each_of_hoppers_schedules_over_several_tiles_for_each_group(hopper, forced):
+    a, b = random_array((70, 296, 328), cw.float16, seed=1), random_array((70, 328, 328), cw.float16, seed=2)
+    for number, _ in enumerate(wgmma.schedules(a.dtype, hopper.target)):
+        check_matmul(hopper, a, b, LAYOUTS[number % 4], function=forced(cw.matmul, number))
 
 
 @pytest.mark.parametrize(("number", "layout"), SOME_SCHEDULES)

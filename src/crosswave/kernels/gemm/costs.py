@@ -14,7 +14,7 @@ from crosswave.runtime import View
 
 _LOAD_COST = 8
 """Of an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
-_BARE_LOAD_COSTS = {"wgmma": 75}
+_BARE_LOAD_COSTS = {"wgmma": 70}
 _BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
 """Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
 _BY_THREADS = 1.4
@@ -25,6 +25,8 @@ _EPILOGUE_WAIT = 96
 """Of the waiting that goes with that, which the other groups or teams on a multiprocessor can fill."""
 _SECOND_PASS_COST = 512
 """Of storing a partial sum and reading it back."""
+_CLUSTER_COST = 3_000_000
+"""Of waiting for the rest of a cluster at the start and the end."""
 
 _SHORTEST_SPLIT, _SHORTEST_PART = 2048, 512
 """Less depth would not pay for a second launch."""
@@ -88,14 +90,16 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
         rows, columns = _mean_side(product.sizes[1], rows), _mean_side(product.sizes[2], columns)
     area = rows * columns
     loaded = _loaded_lines(schedule, product, rows, columns)
+    fetched = loaded - columns * (schedule.cluster - 1) / schedule.cluster
     bare_load = _BARE_LOAD_COST if schedule.dtype.itemsize < 4 else _WIDE_BARE_LOAD_COST
     bare_load = _BARE_LOAD_COSTS.get(schedule.family, bare_load)
-    arithmetic = area * 3 // 2 if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
-    step = max(arithmetic + _LOAD_COST * loaded, bare_load * loaded)
-    finish = _EPILOGUE_COST + _EPILOGUE_WAIT // (schedule.occupancy * schedule.teams)
+    arithmetic = 2 * area if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
+    step = max(arithmetic + _LOAD_COST * fetched, bare_load * loaded)
+    finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
+    finish *= 1 + product.outputs[0].piece / columns  # Those at a tile's edges are cut.
     if parts > 1:
         finish += _SECOND_PASS_COST
-    return rounds * (padded_depth * step + finish * area)
+    return rounds * (padded_depth * step + finish * area) + (_CLUSTER_COST if schedule.cluster > 1 else 0)
 
 
 def overhead(dtype: DType, copied: Sequence[View], multiprocessors: int) -> int:

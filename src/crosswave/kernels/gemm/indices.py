@@ -181,8 +181,8 @@ class Contraction:
         """For the arrays that have a say in the group's order, the busiest first."""
         busiest, other = sorted(arrays, key=self._traffic, reverse=True)
         has_a_say = _NEGLIGIBLE * self._traffic(other) > self._traffic(busiest)
-        lines = {array: self._line(array, group) for array in ((busiest, other) if has_a_say else (busiest,))}
-        return {array: index for array, index in lines.items() if index is not None}
+        lines = {busiest: self._line(busiest, group), other: self.nearest(other) if has_a_say else None}
+        return {array: index for array, index in lines.items() if index is not None and index in group}
 
     def _side_order(self, operand: int, target: Target) -> Group:
         """An order for the indices that an operand shares with the result.
