@@ -14,6 +14,7 @@ import pytest
 from support.launches import run_launch
 from support.vendor_headers import cuda_root, run_compiler
 
+import crosswave as cw
 from crosswave import runtime
 from crosswave.codegen.program import POINTER, TENSOR_MAP, Program
 from crosswave.dtypes import BFLOAT16, FLOAT32, UINT8
@@ -384,3 +385,23 @@ def test_dlpack_stream_rules(mock, name, waits, silent, forbidden):
     for stream in forbidden:
         with pytest.raises(InterchangeError, match=f"stream {stream}"):
             runtime.to_dlpack(x, stream=stream)
+
+
+def test_a_warm_launch_passes_what_the_first_did_until_a_fault(mock):
+    @kernel
+    def fill(out, flag, value):
+        out[0, 0] = value if flag else 0
+
+    gpu = mock.open()
+    out, stream = cw.empty((2, 3), np.float32, device=gpu), gpu.stream()
+    mock.program(*fill.compile(out, True, 0.5, ndrange=(2, 300))._program.parameters)
+    for _ in range(4):
+        fill(out, True, 0.5, ndrange=(2, 300), stream=stream)
+    first, *later = mock.take("launch")
+    assert later == [first] * 3
+    mock.set(status_of_work=700)
+    with pytest.raises(DeviceLostError):
+        stream.done()
+    with pytest.raises(DeviceLostError):
+        fill(out, True, 0.5, ndrange=(2, 300), stream=stream)
+    assert mock.take("launch") == []

@@ -94,11 +94,6 @@ def load_object(image: bytes) -> LoadedObject | LinkedObject:
     return LinkedObject(image, needs_conversions=b"__trunc" in image or b"__extend" in image)
 
 
-def load_source(path: Path) -> LoadedObject | LinkedObject:
-    """Compile and link one of the package's own files of LLVM IR."""
-    return load_object(cached_object(path.read_text(), 1))
-
-
 def _find_symbol(name: str) -> int:
     from crosswave.codegen.loader import process_symbol
 

@@ -58,7 +58,7 @@ def _borrow_numpy(array: np.ndarray, stream: Any) -> View:
 
 def numpy_shortcut() -> dict[str, Callable[..., Any]]:
     """What a warm launch uses in place of the borrower. It compiles for this processor."""
-    from crosswave.runtime.cpu.headers import header_reader
+    from crosswave.runtime.cpu.native import header_reader
 
     header = header_reader()
 

@@ -18,7 +18,7 @@ from crosswave.launch.constants import Memo
 from crosswave.launch.overlap import Separation, require_separate, separations
 from crosswave.launch.parameters import Flattened, Parameters
 from crosswave.launch.reports import Reporter
-from crosswave.launch.shortcuts import Direct, Pattern, make_direct, make_shortcut
+from crosswave.launch.shortcuts import Direct, Pattern, make_shortcut
 from crosswave.runtime import Device, Launch, View
 from crosswave.runtime.memory import Buffer
 from crosswave.runtime.transfer import real_buffer
@@ -309,7 +309,7 @@ class Kernel:
             self._direct.pop(key, None)
             if len(pieces) == 1 and not logs:
                 is_current = compiled._translation.guards.quickly_hold
-                self._direct.keep(key, make_direct(kinds, loaded, device, pieces[0], is_current, separate))
+                self._direct.keep(key, Direct(kinds, loaded, device, *pieces[0], is_current, separate))
         return ready
 
 

@@ -5,6 +5,8 @@ A shortcut only repeats what the general path has done before. It passes anythin
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,46 +26,53 @@ from crosswave.launch.arguments import (
 from crosswave.launch.borrowing import borrower_for, numpy_shortcut
 from crosswave.launch.overlap import Separation, require_separate
 from crosswave.launch.parameters import Parameters
-from crosswave.runtime import Device, LoadedProgram, Stream, as_stream
+from crosswave.runtime import Device, LoadedProgram, as_stream
+from crosswave.runtime.driver import HEADER_CODES
 from crosswave.runtime.packing import CODES
 
 
-class Direct(NamedTuple):
+@dataclass(frozen=True)
+class Direct:
     """A call that is one launch, whose arguments `struct` can pack as they are."""
 
-    is_current: Callable[[], bool]
+    kinds: Sequence[Kind]
+    loaded: LoadedProgram
     device: Device
-    current_stream: Callable[[], Stream]
-    separate: tuple[Separation, ...]
-    pack: Callable[..., bytes]
-    """Takes each number, each array's address and `Layout.packed`, and then `grid`."""
-    grid: bytes
-    launch: Callable[[int, bytes, int], None]
     group_count: int
+    grid_values: tuple[int, ...]
+    is_current: Callable[[], bool]
+    separate: tuple[Separation, ...]
 
+    @cached_property
+    def parts(self) -> tuple[Any, ...]:
+        """As `_TEMPLATE` unpacks them."""
+        codes, grid = self._packing()
+        usual = (
+            self.is_current,
+            self.device,
+            self.device.current_stream,
+            self.separate,
+            grid,
+            self.group_count,
+        )
+        if self.loaded.quick is None:
+            return *usual, struct.Struct("=" + codes).pack, self.loaded.launch_packed, *[None] * 5
+        block, header, library, call, check = self.loaded.quick
+        pack = struct.Struct(HEADER_CODES + codes).pack_into
+        return *usual, pack, call, block, *header(self.group_count), library, check
 
-def make_direct(
-    kinds: Sequence[Kind],
-    loaded: LoadedProgram,
-    device: Device,
-    piece: tuple[int, tuple[int, ...]],
-    is_current: Callable[[], bool],
-    separate: tuple[Separation, ...],
-) -> Direct:
-    """`piece` is the number of groups, and the grid's parameters."""
-    group_count, grid_values = piece
-    parameters, offsets = loaded.program.parameters, (*loaded.layout.offsets, loaded.layout.size)
-    codes, place = "=", 0
-    for kind in kinds:
-        if kind.parameter_count:
-            codes += CODES[parameters[place]]
-            place += kind.parameter_count
-            codes += f"{offsets[place] - struct.calcsize(codes)}{'s' if kind.memories else 'x'}"
-    grid = struct.pack("=" + "".join(CODES[each] for each in parameters[place:]), *grid_values)
-    pack = struct.Struct(f"{codes}{len(grid)}s").pack
-    return Direct(
-        is_current, device, device.current_stream, separate, pack, grid, loaded.launch_packed, group_count
-    )
+    def _packing(self) -> tuple[str, bytes]:
+        """Codes for each number, for each array's address and `Layout.packed`, and for the grid's bytes."""
+        parameters, layout = self.loaded.program.parameters, self.loaded.layout
+        offsets = (*layout.offsets, layout.size)
+        codes, place = "", 0
+        for kind in self.kinds:
+            if kind.parameter_count:
+                codes += CODES[parameters[place]]
+                place += kind.parameter_count
+                codes += f"{offsets[place] - struct.calcsize('=' + codes)}{'s' if kind.memories else 'x'}"
+        grid = struct.pack("=" + "".join(CODES[each] for each in parameters[place:]), *self.grid_values)
+        return f"{codes}{len(grid)}s", grid
 
 
 class Pattern(NamedTuple):
@@ -86,19 +95,29 @@ def call(*arguments, ndrange=None, groups=None, group=None, stream=None, **keywo
         if {mismatch} or recording() is not None:
             raise LookupError
         {bindings}
-        is_current, device, current_stream, separate, pack, grid, launch, group_count = known[
-            {key}ndrange, groups, group
-        ]
-        packed = pack({values}grid)
+        (
+            is_current, device, current_stream, separate, grid, group_count,
+            pack, launch, block, head, tail, library, check,
+        ) = known[{key}ndrange, groups, group].parts
         queue = current_stream() if stream is None else as_stream(device, stream)
+        if block is None:
+            handles = group_count, pack({values}grid), queue._handle
+        elif library.direct:
+            memory, handles = block.parts
+            pack(memory, 0, head, queue._handle, tail, {values}grid)
+        else:
+            queue = None
     except MISSES:
         queue = None
-    if queue is None or queue._graph is not None or not is_current():
-        return general(arguments, keywords, ndrange, groups, group, stream)
-    if separate:
-        require_separate(separate, ({views}))
-    {uses}
-    launch(group_count, packed, queue._handle)
+    if queue is not None and queue._graph is None and is_current():
+        if separate:
+            require_separate(separate, ({views}))
+        {uses}
+        status = launch(*handles)
+        if not status:
+            return
+        check(status, group_count)
+    general(arguments, keywords, ndrange, groups, group, stream)
 """
 _MISSES = (LookupError, ValueError, TypeError, OverflowError, struct.error, Error)
 

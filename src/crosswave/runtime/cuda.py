@@ -3,14 +3,14 @@
 import ctypes
 import dataclasses
 import struct
-from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
+from functools import lru_cache
 from typing import Any
 
 from crosswave.codegen.program import AWAIT_PREVIOUS_KERNEL, Program
 from crosswave.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
-from crosswave.runtime.driver import Function
-from crosswave.runtime.gpu import WRONG_CONTEXT, ArgumentBlock, GpuDriver
+from crosswave.runtime.driver import HEADER_BYTES, HEADER_CODES, ArgumentBlock, Function, QuickLaunch
+from crosswave.runtime.gpu import WRONG_CONTEXT, GpuDriver
 from crosswave.runtime.library import OUT_HANDLE, OUT_INT, OUT_SIZE, SHARED_CUDA_CALLS, Call, Library
 from crosswave.runtime.packing import TENSOR_MAP_BYTES, parameter_layout
 from crosswave.runtime.records import TensorMapRecipe
@@ -64,9 +64,8 @@ _ELEMENTS_BY_SIZE = {
     8: CU_TENSOR_MAP_DATA_TYPE_UINT64,
 }
 _LOG_BYTES = 16384
-# The grid, the block and the shared bytes; then the stream, and the address and length of a list of attributes.
-_CONFIGURATION = struct.Struct("7I12xQI4x")
-_STREAM_WORD = 4
+# A `CUlaunchConfig` is the grid, the block and the shared bytes; the stream; and a list of attributes.
+_SIZES, _ATTRIBUTES = struct.Struct("7I"), struct.Struct("QI")
 # A `CUlaunchAttribute`: its number, and then a union of 64 bytes.
 _EARLY_START = (c_uint64 * 9)(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
 _FIRST_TO_CAPTURE_EARLY_STARTS = 12030
@@ -127,16 +126,26 @@ def target_for(major: int, minor: int, description: str) -> Target:
     return find_target("sm_90" if (major, minor) == (9, 0) else "sm_80")
 
 
-def _configuration(program: Program, starts_early: bool) -> tuple[Any, memoryview, memoryview]:
-    """A pointer to a `CUlaunchConfig`, and its memory in 32-bit and in 64-bit words."""
-    sizes = 1, 1, 1, program.group_size, 1, 1, program.dynamic_shared_bytes
-    attributes = (ctypes.addressof(_EARLY_START), 1) if starts_early else (0, 0)
-    memory = bytearray(_CONFIGURATION.pack(*sizes, *attributes))
-    return (
-        byref(ctypes.c_char.from_buffer(memory)),
-        memoryview(memory).cast("I"),
-        memoryview(memory).cast("Q"),
-    )
+def _pointers(address: int, offsets: tuple[int, ...]) -> Any:
+    """One for each argument, since ptxas puts a tensor map at an offset of its own choosing."""
+    return byref((c_void_p * len(offsets))(*(address + offset for offset in offsets))) if offsets else None
+
+
+def _launch_quickly(quick: QuickLaunch, careful: Function, size: int) -> Function:
+    """ctypes takes its time over each argument, and the quick call has four in place of eleven."""
+    block, header, library, call, check = quick._replace(header=lru_cache(maxsize=256)(quick.header))
+    fill = struct.Struct(f"{HEADER_CODES}{size}s").pack_into
+
+    def launch(groups: int, arguments: bytes, stream: int) -> None:
+        if library.direct:
+            (memory, handles), (head, tail) = block.parts, header(groups)
+            fill(memory, 0, head, stream, tail, arguments)
+            if not (status := call(*handles)):
+                return
+            check(status, groups)
+        careful.launch(groups, arguments, stream)
+
+    return Function(launch, careful.resources, quick)
 
 
 class CudaDriver(GpuDriver):
@@ -191,19 +200,11 @@ class CudaDriver(GpuDriver):
         )
         layout = parameter_layout(program.parameters)
 
-        # One pointer for each argument, since ptxas puts a tensor map at an offset of its own choosing.
-        def describe(address: int) -> tuple[Any, None]:
-            pointers = [address + offset for offset in layout.offsets]
-            return ((c_void_p * len(pointers))(*pointers) if pointers else None), None
-
-        launch = self._launcher(function, program, ArgumentBlock(layout.size, describe))
-        if "launch configured" in self._library.functions:
-            starts_early = self._may_start_early(program)
-            block = ArgumentBlock(
-                layout.size, lambda address: (describe(address)[0], *_configuration(program, starts_early))
-            )
-            launch = self._quick_launcher(function, program, block, launch)
-        return Function(launch, resources)
+        block = ArgumentBlock(layout.size, lambda address: (_pointers(address, layout.offsets), None))
+        careful = Function(self._launcher(function, program, block), resources)
+        if not self._library.direct or "launch configured" not in self._library.functions:
+            return careful
+        return _launch_quickly(self._quick_launch(function, program), careful, layout.size)
 
     def _may_start_early(self, program: Program) -> bool:
         """An ordinary launch of such a kernel is right too, and its wait ends at once."""
@@ -213,28 +214,29 @@ class CudaDriver(GpuDriver):
         self._library.call("ask version", byref(version))
         return version.value >= _FIRST_TO_CAPTURE_EARLY_STARTS
 
-    def _quick_launcher(
-        self,
-        function: int,
-        program: Program,
-        block: ArgumentBlock,
-        careful: Callable[[int, bytes, int], None],
-    ) -> Callable[[int, bytes, int], None]:
-        """ctypes takes its time over each argument, and this way of launching has four in place of eleven."""
-        library, handle = self._library, c_void_p.from_param(function)
-        call = library.unchecked(library.calls["launch configured"])
+    def _quick_launch(self, function: int, program: Program) -> QuickLaunch:
+        library, layout = self._library, parameter_layout(program.parameters)
+        attributes = (
+            _ATTRIBUTES.pack(ctypes.addressof(_EARLY_START), 1) if self._may_start_early(program) else b""
+        )
 
-        def launch(groups: int, arguments: bytes, stream: int) -> None:
-            if not library.direct:
-                return careful(groups, arguments, stream)
-            window, pointers, configuration, sizes, words = block.parts
-            window[:], sizes[0], words[_STREAM_WORD] = arguments, groups, stream
-            if status := call(configuration, handle, pointers, None):
-                if status not in WRONG_CONTEXT:
-                    raise self._launch_error(status, program, groups)
-                careful(groups, arguments, stream)
+        def describe(address: int) -> tuple[Any]:
+            pointers = _pointers(address + HEADER_BYTES, layout.offsets)
+            return ((c_void_p.from_param(address), c_void_p.from_param(function), pointers, None),)
 
-        return launch
+        def header(groups: int) -> tuple[bytes, bytes]:
+            return _SIZES.pack(
+                groups, 1, 1, program.group_size, 1, 1, program.dynamic_shared_bytes
+            ), attributes
+
+        def check(status: int, groups: int) -> None:
+            if status not in WRONG_CONTEXT:
+                raise self._launch_error(status, program, groups)
+
+        block = ArgumentBlock(HEADER_BYTES + layout.size, describe)
+        return QuickLaunch(
+            block, header, library, library.unchecked(library.calls["launch configured"]), check
+        )
 
     def _load_module(self, program: Program) -> c_void_p:
         module, log = c_void_p(), ctypes.create_string_buffer(_LOG_BYTES)

@@ -1,6 +1,8 @@
 """The seam between the runtime and one device's driver."""
 
 import copy
+import ctypes
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from crosswave._locks import forkable_lock
 from crosswave.codegen.program import Program, Resources
 from crosswave.errors import DeviceError, UnsupportedError
+from crosswave.runtime.library import Library
 from crosswave.runtime.records import TensorMapRecipe
 from crosswave.targets import Target
 
@@ -19,6 +22,37 @@ Piece = tuple[int, int]
 """An offset into an allocation, and a size."""
 
 
+class ArgumentBlock(threading.local):
+    """Holds a function's arguments during a launch. ctypes lets go of the GIL, so each thread has one."""
+
+    def __init__(self, size: int, describe: Callable[[int], tuple[Any, ...]]) -> None:
+        self.memory = ctypes.create_string_buffer(size + 128)
+        start = -ctypes.addressof(self.memory) % 64
+        window = memoryview(self.memory).cast("B")[start : start + size]
+        self.parts = (window, *describe(ctypes.addressof(self.memory) + start))
+
+
+HEADER_CODES = "=32sQ24s"
+"""What precedes the arguments of a `QuickLaunch`: some bytes of the driver's, the stream, and some more."""
+HEADER_BYTES = 64
+
+
+class QuickLaunch(NamedTuple):
+    """A launch as one foreign call, for a caller that packs the arguments in place.
+
+    It takes `memory, handles = block.parts`, fills `memory` with a header and the arguments, and, provided that
+    `library.direct` holds, makes `call(*handles)`.
+    """
+
+    block: ArgumentBlock
+    header: Callable[[int], tuple[bytes, bytes]]
+    """The driver's parts, for a number of groups."""
+    library: Library
+    call: Callable[..., int]
+    check: Callable[[int, int], None]
+    """Takes a status that is not zero, and the number of groups. If it returns, nothing ran; launch as usual."""
+
+
 class Function(NamedTuple):
     """A program, loaded on one device."""
 
@@ -26,6 +60,7 @@ class Function(NamedTuple):
     """Takes a positive group count, the arguments packed as `Program.parameters` says, and a stream.
     Several threads may call it at once."""
     resources: Resources
+    quick: QuickLaunch | None = None
 
 
 class Checker(Protocol):

@@ -1,6 +1,5 @@
 """What the HIP and CUDA drivers share, which is nearly everything: they differ mostly in names."""
 
-import ctypes
 import threading
 import time
 from abc import abstractmethod
@@ -11,7 +10,7 @@ from typing import Any
 
 from crosswave.codegen.program import Program
 from crosswave.errors import DeviceError, DeviceLostError
-from crosswave.runtime.driver import Driver
+from crosswave.runtime.driver import ArgumentBlock, Driver
 from crosswave.runtime.library import Library
 from crosswave.runtime.statuses import NOT_READY
 
@@ -29,16 +28,6 @@ HOST_MEMORY = 1
 _SPINNING_SECONDS = 0.02
 _SLEEPING_SHARE = 0.002
 _LONGEST_SLEEP = 0.005
-
-
-class ArgumentBlock(threading.local):
-    """Holds a function's arguments during a launch. ctypes lets go of the GIL, so each thread has one."""
-
-    def __init__(self, size: int, describe: Callable[[int], tuple[Any, ...]]) -> None:
-        self.memory = ctypes.create_string_buffer(size + 128)
-        start = -ctypes.addressof(self.memory) % 64
-        window = memoryview(self.memory).cast("B")[start : start + size]
-        self.parts = (window, *describe(ctypes.addressof(self.memory) + start))
 
 
 class GpuDriver(Driver):

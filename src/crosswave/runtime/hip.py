@@ -9,8 +9,8 @@ from typing import Any
 from crosswave._locks import forkable_lock
 from crosswave.codegen.program import Program
 from crosswave.errors import CodeObjectError, DeviceError, DeviceUnavailableError, UnsupportedError
-from crosswave.runtime.driver import Function
-from crosswave.runtime.gpu import ArgumentBlock, GpuDriver
+from crosswave.runtime.driver import ArgumentBlock, Function
+from crosswave.runtime.gpu import GpuDriver
 from crosswave.runtime.hip_releases import find_traits, objection, version_text
 from crosswave.runtime.hip_search import load_hip
 from crosswave.runtime.library import OUT_HANDLE, OUT_INT, SHARED_HIP_CALLS, Call, Library

@@ -40,7 +40,7 @@ class LoadedProgram:
         self.program = program
         self.layout = parameter_layout(program.parameters)
         self.most_groups = most_groups(target, program.group_size)
-        self.launch_packed, self.resources = device._driver.load(program)
+        self.launch_packed, self.resources, self.quick = device._driver.load(program)
         if device.simulated:
             self.launch_packed = _after_collecting(self.launch_packed, device)
         self.encode_tensor_map = lru_cache(maxsize=256)(device._driver.encode_tensor_map)

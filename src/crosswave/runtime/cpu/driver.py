@@ -7,7 +7,6 @@ import ctypes
 import itertools
 import os
 import platform
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,12 +18,9 @@ import numpy as np
 from crosswave.codegen.program import CPU_ENTRY, CPU_WORK, Program
 from crosswave.errors import OutOfMemoryError
 from crosswave.runtime.cpu.control_groups import allowances
-from crosswave.runtime.cpu.pool import Pool, bare_function, thread_count
+from crosswave.runtime.cpu.pool import Pool, thread_count
 from crosswave.runtime.driver import ALIGNMENT, Driver, Function
 from crosswave.targets import find_target
-
-# A launch of fewer operations is over before another thread could help.
-_LEAST_SHARED_WORK = 30_000
 
 
 class CpuDriver(Driver):
@@ -78,25 +74,8 @@ class CpuDriver(Driver):
         from crosswave.codegen import host
 
         code = host.load_object(program.binary)
-        address = code.address(CPU_ENTRY)
-        entry, pointer = bare_function(address), ctypes.c_void_p.from_param(address)
         work = ctypes.c_int64.from_address(code.address(CPU_WORK)).value
-        pool = self._pool
-        most_alone = max(_LEAST_SHARED_WORK // max(work, 1), 1) if pool.threads > 1 else sys.maxsize
-
-        def launch(groups: int, arguments: bytes, stream: int) -> None:
-            if stream and stream in self._captured_streams:
-                return self._captured_work.append(partial(launch, groups, arguments, 0))
-            if groups <= most_alone:
-                exhausted = entry(arguments, 0, groups)
-            else:
-                exhausted = pool.run(pointer, arguments, groups, most_alone)
-            if exhausted:
-                raise OutOfMemoryError(
-                    f"the CPU has too little memory for the shared and private arrays of {program.name}; "
-                    "make them or the group smaller"
-                )
-
+        launch = self._pool.launcher(program.name, code.address(CPU_ENTRY), work, self.queue_function)
         return Function(launch, program.resources)
 
     def priority_range(self) -> tuple[int, int]:

@@ -61,7 +61,7 @@ done:
 }
 
 ; A helper is worth calling for each `most.alone` groups. Gives what the kernel gave, or-ed over its calls.
-define i32 @launch(ptr %pool, ptr %kernel, ptr %arguments, i32 %count, i32 %most.alone) nounwind {
+define internal i32 @launch(ptr %pool, ptr %kernel, ptr %arguments, i32 %count, i32 %most.alone) nounwind {
 entry:
   %groups = zext i32 %count to i64
   %portion = zext i32 %most.alone to i64

@@ -1,17 +1,21 @@
 """Spreads the groups of a launch over the cores. The threads' own code is in pool.ll."""
 
 import os
+import struct
 import sys
 import threading
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, c_int32, c_void_p
-from functools import cache, partial
-from pathlib import Path
-from typing import Any
+from ctypes import addressof, c_void_p
+from functools import partial
 
-from crosswave.codegen import host
-from crosswave.errors import ArgumentError
+from crosswave.errors import ArgumentError, OutOfMemoryError
+from crosswave.runtime.cpu import native
 from crosswave.targets.host import host_processor
+
+# A launch of fewer operations is over before another thread could help.
+_LEAST_SHARED_WORK = 30_000
+_MOST_GROUPS = 2**31 - 1
+_KERNEL = struct.Struct("PPi")
 
 
 def thread_count() -> int:
@@ -26,43 +30,41 @@ def thread_count() -> int:
     return int(setting)
 
 
-def bare_function(address: int) -> Any:
-    """From pointers and ints to an int. ctypes calls it in half the time if no parameters are declared."""
-    function: Any = CFUNCTYPE(c_int32)(address)
-    function.argtypes = None
-    return function
-
-
-@cache
-def _native() -> tuple[Any, Any]:
-    code = host.load_source(Path(__file__).with_name("pool.ll"))
-    create = CFUNCTYPE(c_void_p, c_int32)(code.address("create_pool"))
-    return create, bare_function(code.address("launch"))
-
-
 class Pool:
     """Its threads start at the first launch that needs them, and last as long as the process."""
 
-    run: Callable[[Any, bytes, int, int], int]
-    """Calls a kernel's entry point, with its arguments, for a number of groups, and gives its status.
-    Last comes the number of groups for which a helper is worth calling."""
-
     def __init__(self, threads: int) -> None:
-        self.threads = threads
+        self._threads = threads
+        self._handle = c_void_p()
         self._reset()
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._handle = None
-        self.run = self._start_and_run
+        self._handle.value = None
 
-    def _start_and_run(self, *launch: Any) -> int:
-        create, run = _native()
+    def _start(self) -> bool:
         with self._lock:
-            self._handle = self._handle or create(self.threads - 1)
-            if not self._handle:
-                return 1
-            self.run = partial(run, c_void_p.from_param(self._handle))
-        return self.run(*launch)
+            self._handle.value = self._handle.value or native.create_pool(self._threads - 1)
+        return bool(self._handle)
+
+    def launcher(
+        self, name: str, entry: int, work: int, queue: Callable[[Callable[[], object], int], None]
+    ) -> Callable[[int, bytes, int], None]:
+        """For an entry point whose groups each take `work` operations. `queue` is given other streams' launches."""
+        most_alone = max(_LEAST_SHARED_WORK // max(work, 1), 1) if self._threads > 1 else _MOST_GROUPS
+
+        def exhausted() -> None:
+            raise OutOfMemoryError(
+                f"the CPU has too little memory for the shared and private arrays of {name}; "
+                "make them or the group smaller"
+            )
+
+        def prepare(groups: int, arguments: bytes, stream: int) -> None:
+            if groups > most_alone and not self._handle and not self._start():
+                exhausted()
+            queue(partial(launch, groups, arguments, 0), stream)
+
+        launch = native.launcher(_KERNEL.pack(entry, addressof(self._handle), most_alone), prepare, exhausted)
+        return launch
