@@ -1,91 +1,98 @@
 """Convolutions in which each channel has one filter to itself.
 
 There is nothing for matrix instructions to share, and the time should be that of moving the arrays once. A work-item
-takes a vector of channels and a strip of neighbouring pixels, whose windows overlap, so it loads each of their
-elements once for all the taps of a row. The work-items above and below it find the same rows in the cache.
+takes a vector of channels and a block of neighbouring pixels, whose windows overlap, so it loads each of their
+elements once for all the taps. A large window is taken a row at a time.
 """
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 import crosswave.lang as cw
 from crosswave import dtypes
 from crosswave.dtypes import DType
-from crosswave.kernels.convolution.problem import Convolution, line_epilogue, product_of, with_plain_factor
+from crosswave.kernels.convolution.lines import Lines, fits_32_bits
+from crosswave.kernels.convolution.problem import Convolution, product_of, with_plain_factor
 from crosswave.kernels.gemm import Epilogue, direct
-from crosswave.kernels.gemm.epilogue import DirectWriter, TileEpilogue
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS, Matrix, Stride, length_of, merged, regroup
+from crosswave.kernels.gemm.operands import Index
 from crosswave.kernels.gemm.problem import Allocate
-from crosswave.kernels.gemm.schedule import Tile, covering
+from crosswave.kernels.gemm.schedule import covering
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Layout, Mode, Target
 
-_STRIP = 4
+_WIDTH = 4
+"""Of a block. Its lines start within as many rows of the image."""
+_MOST_UNROLLED_TAPS = 9
 _MOST_TAPS = 15
 """Across a window. They are unrolled."""
 _MOST_REGISTERS = 40
-"""For the elements of the image that a strip reads. Wider vectors leave too few waves to hide the loads."""
+"""For the elements of the image that a block reads at a time. Wider vectors leave too few waves to hide the loads."""
 _ITEMS_TO_FILL = 1024
 """For each multiprocessor of a GPU."""
 _SHORTEST_PART = 8
-"""In strips. With fewer, storing the partial sums would cost as much as making them."""
+"""In blocks. With fewer, storing the partial sums would cost as much as making them."""
 
 
-@dataclass(frozen=True)
-class Strip:
-    """What is compiled in."""
+class Slide(NamedTuple):
+    """A window's steps and taps along one axis of a block."""
 
+    steps: int
     taps: int
     stride: int
     dilation: int
+
+
+@dataclass(frozen=True)
+class Block:
+    """What is compiled in."""
+
+    down: Slide
+    across: Slide
     run: int
     """How many channels."""
     accumulator: DType
 
 
 @functools.cache
-def _reach(strip: Strip) -> tuple[int, ...]:
-    """The columns that a strip reads, counted from its first."""
-    places = {
-        step * strip.stride + tap * strip.dilation for step in range(_STRIP) for tap in range(strip.taps)
-    }
-    return tuple(sorted(places))
+def _reach(slide: Slide) -> tuple[tuple[int, tuple[tuple[int, int], ...]], ...]:
+    """Each place that is read, counted from the first, with the steps and taps that read it."""
+    readers: dict[int, list[tuple[int, int]]] = {}
+    for step, tap in np.ndindex(slide.steps, slide.taps):
+        readers.setdefault(step * slide.stride + tap * slide.dilation, []).append((step, tap))
+    return tuple((place, tuple(readers[place])) for place in sorted(readers))
 
 
 @dataclass(frozen=True)
 class Image:
     data: Annotated[Any, cw.readonly]
-    stride: int
-    dilation: int
-    """Both downwards."""
     padding: tuple[int, int]
 
-    def load_strip(self, pixel: tuple[Any, Any, Any], channel: Any, tap_row: Any, strip: Strip) -> Any:
-        """For each pixel from `pixel` on, and each tap in one row of its window, a vector."""
-        number, down, across = pixel
-        row = down * self.stride + tap_row * self.dilation - self.padding[0]
-        first = across * strip.stride - self.padding[1]
-        reach = _reach(strip)
-        loaded = tuple(_load(self.data, number, row, first + place, channel, strip) for place in reach)
-        return tuple(
-            tuple(
-                loaded[reach.index(step * strip.stride + tap * strip.dilation)] for tap in range(strip.taps)
-            )
-            for step in range(_STRIP)
-        )
+    def visit(self, corner: tuple[Any, ...], first_tap: Any, block: Block, use: Callable[..., None]) -> None:
+        """Calls `use(pixel, tap, elements)` for a block's pixels, and the window's rows from `first_tap` on."""
+        number, down, across, channel = corner
+        top = down * block.down.stride + first_tap * block.down.dilation - self.padding[0]
+        left = across * block.across.stride - self.padding[1]
+        for row, lines in _reach(block.down):
+            for column, steps in _reach(block.across):
+                elements = _load(self.data, number, top + row, left + column, channel, block)
+                for line, tap_row in lines:
+                    for step, tap in steps:
+                        use((line, step), (tap_row, tap), elements)
 
 
-def _load(array: Any, outer: Any, row: Any, column: Any, channel: Any, strip: Strip) -> Any:
+def _load(array: Any, outer: Any, row: Any, column: Any, channel: Any, block: Block) -> Any:
     """Zeros outside the image. As unsigned numbers, places before its start lie beyond its end."""
     row, column = np.uint32(row), np.uint32(column)
     inside = (row < array.shape[1]) & (column < array.shape[2])
-    elements = cw.load_vector(array, (outer, row, column, channel), strip.run, inside, aligned=True)
-    return elements.astype(strip.accumulator)
+    elements = cw.load_vector(array, (outer, row, column, channel), block.run, inside, aligned=True)
+    return elements.astype(block.accumulator)
 
 
 def _add_products(totals: Any, elements: Any, weights: Any) -> None:
@@ -94,8 +101,8 @@ def _add_products(totals: Any, elements: Any, weights: Any) -> None:
 
 
 @functools.cache
-def _strip_layout(run: int) -> Layout:
-    return Layout((), (Mode(run, column=1), Mode(_STRIP, row=1)))
+def _line_layout(run: int) -> Layout:
+    return Layout((), (Mode(run, column=1), Mode(_WIDTH, row=1)))
 
 
 @dataclass(frozen=True)
@@ -129,24 +136,34 @@ class Items:
 def depthwise(
     image: Image,
     filters: Annotated[Any, cw.readonly],
-    epilogue: TileEpilogue,
+    result: Lines,
     items: Items,
-    height: int,
-    strip: Annotated[Strip, cw.constexpr],
+    block: Annotated[Block, cw.constexpr],
 ) -> None:
-    number, column, down, channel = items.locate(strip.run)
-    across = _STRIP * column
-    totals = cw.private((_STRIP, strip.run), strip.accumulator)
+    number, column, row, channel = items.locate(block.run)
+    down, across = block.down.steps * row, _WIDTH * column
+    totals = cw.private((block.down.steps, _WIDTH, block.run), block.accumulator)
     totals.fill(0)
-    for row in range(filters.shape[0]):
-        elements = image.load_strip((number, down, across), channel, row, strip)
-        for tap in cw.unroll(range(strip.taps)):
-            weights = cw.load_vector(filters, (row, tap, channel), strip.run, aligned=True)
-            for step in cw.unroll(range(_STRIP)):
-                _add_products(totals[step], elements[step][tap], weights)
-    line = number * height + down
-    tile = Tile(line, np.uint32(across), np.uint32(channel), 0, line)
-    epilogue.finish(totals, _strip_layout(strip.run), 0, tile, DirectWriter(strip.run))
+
+    def add_rows(first: Any) -> None:
+        def load_weights(row: int, tap: int) -> Any:
+            return cw.load_vector(filters, (first + row, tap, channel), block.run, aligned=True)
+
+        taps = range(block.across.taps)
+        weights = tuple(tuple(load_weights(row, tap) for tap in taps) for row in range(block.down.taps))
+
+        def add(pixel: Index, tap: Index, elements: Any) -> None:
+            _add_products(totals[pixel], elements, weights[tap[0]][tap[1]])
+
+        image.visit((number, down, across, channel), first, block, add)
+
+    if block.down.taps > 1:
+        add_rows(0)
+    else:
+        for first in range(filters.shape[0]):
+            add_rows(first)
+    for line in cw.unroll(range(block.down.steps)):
+        result.finish(totals[line], _line_layout(block.run), 0, (number, down + line, across, channel))
 
 
 @kernel
@@ -157,55 +174,64 @@ def depthwise_gradient(
     items: Items,
     height: cw.Divisor,
     lines: int,
-    strip: Annotated[Strip, cw.constexpr],
+    block: Annotated[Block, cw.constexpr],
 ) -> None:
-    """A work-item sums one row of the window over a part of the cotangent's lines."""
-    part, row, channel = items.locate(strip.run)
-    totals = cw.private((strip.taps, strip.run), strip.accumulator)
+    """A work-item sums the window, or one row of it, over a part of the cotangent's lines."""
+    part, first, channel = items.locate(block.run)
+    totals = cw.private((block.down.taps, block.across.taps, block.run), block.accumulator)
     totals.fill(0)
 
-    def add_strip(number: Any, down: Any, across: Any, length: Any) -> None:
-        elements = image.load_strip((number, down, across), channel, row, strip)
+    def add_block(number: Any, down: Any, across: Any, length: Any) -> None:
         weights = tuple(
-            _load(cotangent, number, down, across + step, channel, strip) for step in range(_STRIP)
+            _load(cotangent, number, down, across + step, channel, block) for step in range(_WIDTH)
         )
-        for step in cw.unroll(range(_STRIP)):
-            # Past the line's end the image may still have elements, and zero times infinity is not zero.
-            if step < length:
-                for tap in cw.unroll(range(strip.taps)):
-                    _add_products(totals[tap], elements[step][tap], weights[step])
 
-    whole, rest = divmod(cotangent.shape[2], _STRIP)
+        def add(pixel: Index, tap: Index, elements: Any) -> None:
+            # Past the line's end the image may still have elements, and zero times infinity is not zero.
+            if pixel[1] < length:
+                _add_products(totals[tap], elements, weights[pixel[1]])
+
+        image.visit((number, down, across, channel), first, block, add)
+
+    whole, rest = divmod(cotangent.shape[2], _WIDTH)
     for line in range(part * lines, min((part + 1) * lines, cotangent.shape[0] * cotangent.shape[1])):
         number, down = divmod(line, height)
         for column in range(whole):
-            add_strip(number, down, _STRIP * column, _STRIP)
+            add_block(number, down, _WIDTH * column, _WIDTH)
         if rest:
-            add_strip(number, down, _STRIP * whole, rest)
-    for tap in cw.unroll(range(strip.taps)):
-        cw.store_vector(
-            sums, (part, row, tap, channel), cw.load_vector(totals, (tap, 0), strip.run), aligned=True
-        )
+            add_block(number, down, _WIDTH * whole, rest)
+    for row in cw.unroll(range(block.down.taps)):
+        for tap in cw.unroll(range(block.across.taps)):
+            total = cw.load_vector(totals, (row, tap, 0), block.run)
+            cw.store_vector(sums, (part, first + row, tap, channel), total, aligned=True)
 
 
 def is_depthwise(problem: Convolution) -> bool:
-    sizes = (*problem.image.shape, *(abs(number) for window in problem.windows for number in window))
     is_real = not dtypes.is_complex(problem.dtype)
-    work_items = length_of(problem.pixels) * problem.windows[0].taps * problem.groups // _STRIP
-    fits = problem.windows[1].taps <= _MOST_TAPS and max(*sizes, work_items) < 2**29
+    work_items = length_of(problem.pixels) * problem.windows[0].taps * problem.groups // _WIDTH
+    fits = problem.windows[1].taps <= _MOST_TAPS and fits_32_bits(problem, work_items)
     return problem.channels == problem.filters == 1 < problem.groups and is_real and fits
 
 
-def _strip(problem: Convolution, target: Target) -> Strip:
-    window, accumulator = problem.windows[1], dtypes.accumulator_for(problem.dtype)
-    strip = functools.partial(Strip, window.taps, window.stride, window.dilation, accumulator=accumulator)
+def _block(problem: Convolution, target: Target) -> Block:
+    down, across = problem.windows
+    # A gradient's sums are those of its taps, so taking more pays only if that reads the image in fewer passes.
+    is_whole = down.taps * across.taps <= _MOST_UNROLLED_TAPS and (down.stride > 1 or not problem.is_gradient)
+    lines = covering(_WIDTH, down.stride) if is_whole and not problem.is_gradient else 1
     # On the CPU it is the lanes that lie side by side in memory, not one lane's elements.
     run = (
         1 if target.backend == "cpu" else math.gcd(_longest_run(problem.image), _longest_run(problem.factor))
     )
-    while run > 1 and run * len(_reach(strip(run))) * accumulator.itemsize > 4 * _MOST_REGISTERS:
+    block = Block(
+        Slide(lines, down.taps if is_whole else 1, down.stride, down.dilation),
+        Slide(_WIDTH, across.taps, across.stride, across.dilation),
+        run,
+        dtypes.accumulator_for(problem.dtype),
+    )
+    elements = min(lines, 2) * len(_reach(block.across))
+    while run > 1 and run * elements * block.accumulator.itemsize > 4 * _MOST_REGISTERS:
         run //= 2
-    return strip(run)
+    return replace(block, run=run)
 
 
 def _longest_run(view: View) -> int:
@@ -220,17 +246,17 @@ def plan_depthwise(
     problem: Convolution, epilogue: Epilogue, target: Target, multiprocessors: int, allocate: Allocate
 ) -> tuple[Launch, ...]:
     down, across = problem.windows
-    image = Image(problem.image, down.stride, down.dilation, (down.padding, across.padding))
+    image = Image(problem.image, (down.padding, across.padding))
     if problem.is_gradient:
         return _plan_gradient(problem, image, epilogue, target, multiprocessors, allocate)
     copies: tuple[Launch, ...] = ()
     if _longest_run(problem.factor) < _longest_run(problem.image):
         problem, copies = with_plain_factor(problem, target, allocate)
-    count, strip = problem.image.shape[0], _strip(problem, target)
-    finish = line_epilogue(problem, epilogue, strip.run)
-    shape = count, covering(across.steps, _STRIP), down.steps
-    items, ndrange = Items.of(shape, problem.groups // strip.run, target)
-    arguments = image, problem.factor[:, :, 0], finish, items, down.steps, strip
+    count, block = problem.image.shape[0], _block(problem, target)
+    result = Lines.of(problem, epilogue, block.run)
+    shape = count, covering(across.steps, _WIDTH), covering(down.steps, block.down.steps)
+    items, ndrange = Items.of(shape, problem.groups // block.run, target)
+    arguments = image, problem.factor[:, :, 0], result, items, block
     return copies + prepare_call(depthwise, *arguments, target=target, ndrange=ndrange).launches
 
 
@@ -243,14 +269,15 @@ def _plan_gradient(
     allocate: Allocate,
 ) -> tuple[Launch, ...]:
     """Partial sums, and then a second launch that adds them in a fixed order."""
-    (down, across), strip = problem.windows, _strip(problem, target)
-    all_lines, vectors = problem.image.shape[0] * down.steps, problem.groups // strip.run
-    wanted = max(multiprocessors * _ITEMS_TO_FILL // (down.taps * vectors), 1)
-    lines = max(covering(all_lines, wanted), covering(_SHORTEST_PART * _STRIP, across.steps))
+    (down, across), block = problem.windows, _block(problem, target)
+    all_lines, vectors = problem.image.shape[0] * down.steps, problem.groups // block.run
+    rows = down.taps // block.down.taps
+    wanted = max(multiprocessors * _ITEMS_TO_FILL // (rows * vectors), 1)
+    lines = max(covering(all_lines, wanted), covering(_SHORTEST_PART * _WIDTH, across.steps))
     parts = covering(all_lines, lines)
-    sums = allocate((parts, down.taps, across.taps, problem.groups), strip.accumulator)
-    items, ndrange = Items.of((parts, down.taps), vectors, target)
-    arguments = sums, image, problem.factor, items, cw.Divisor.of(down.steps), lines, strip
+    sums = allocate((parts, down.taps, across.taps, problem.groups), block.accumulator)
+    items, ndrange = Items.of((parts, rows), vectors, target)
+    arguments = sums, image, problem.factor, items, cw.Divisor.of(down.steps), lines, block
     first = prepare_call(depthwise_gradient, *arguments, target=target, ndrange=ndrange)
 
     count = sums.size // parts

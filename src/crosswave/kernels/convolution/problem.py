@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 from crosswave.dtypes import DType, promote
 from crosswave.kernels.elementwise import plan_elementwise
 from crosswave.kernels.gemm import Epilogue
-from crosswave.kernels.gemm.epilogue import TileEpilogue
-from crosswave.kernels.gemm.matrices import Matrix, Stride, Strides, merged, regroup
-from crosswave.kernels.gemm.operands import Operand
+from crosswave.kernels.gemm.matrices import Matrix, Stride, Strides, merged
 from crosswave.kernels.gemm.problem import Allocate, Product
 from crosswave.runtime import Launch, View
 from crosswave.targets import Target
@@ -110,19 +108,6 @@ def product_of(a: Matrix, b: Matrix | None, epilogue: Epilogue, result: Callable
     """`result` says how an array of the result's shape divides into batch, rows and columns."""
     inputs, outputs = (tuple(map(result, views)) for views in (epilogue.inputs, epilogue.outputs))
     return Product(a, b, epilogue.function, inputs, outputs, epilogue.scalars)
-
-
-def line_epilogue(problem: Convolution, epilogue: Epilogue, run: int) -> TileEpilogue:
-    """For kernels that see the result as a batch of its lines, each a matrix of pixels by filters."""
-    down, across = problem.windows
-    lengths = problem.image.shape[0] * down.steps, across.steps, problem.factor.shape[3]
-
-    def operand(view: View) -> Operand:
-        lines, pixels, filters = regroup(view, lengths)
-        return Matrix(view, lines, (pixels, filters)).operand(run)
-
-    inputs, outputs = (tuple(map(operand, views)) for views in (epilogue.inputs, epilogue.outputs))
-    return TileEpilogue(epilogue.function, inputs, outputs, epilogue.scalars)
 
 
 def _copied(element: Any) -> tuple[Any]:

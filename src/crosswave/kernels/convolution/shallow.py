@@ -18,11 +18,11 @@ import numpy as np
 
 import crosswave.lang as cw
 from crosswave.dtypes import DType
-from crosswave.kernels.convolution.problem import Convolution, line_epilogue
+from crosswave.kernels.convolution.lines import Lines, fits_32_bits
+from crosswave.kernels.convolution.problem import Convolution
 from crosswave.kernels.gemm import Epilogue
-from crosswave.kernels.gemm.epilogue import DirectWriter, TileEpilogue
 from crosswave.kernels.gemm.matrices import length_of
-from crosswave.kernels.gemm.schedule import Tile, covering
+from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import slot_offsets
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch
@@ -35,8 +35,7 @@ _MOST_SUMS = 16
 """In a lane, for each line."""
 _OCCUPANCY = 3
 _RUN = 8
-_MOST_INDICES = 2**29
-_MOST_CHANNELS = 7
+_MOST_CHANNELS = 16
 _MOST_FILTER_BYTES = 32 * 1024
 _MOST_STAGED = 48
 """Elements of the image for each thread, which holds the next tile's in registers."""
@@ -195,8 +194,6 @@ class Tiles:
     count: Any
     down: cw.Divisor
     across: cw.Divisor
-    height: Any
-    """Of the whole result."""
     padding: tuple[Any, Any]
 
     def locate(self, number: Any, shape: Shape) -> tuple[Any, Any, Any]:
@@ -274,7 +271,7 @@ def _multiply(filters: Any, staged: Any, line: Any, pixel: Any, shape: Shape) ->
 def shallow_convolution(
     images: Annotated[Any, cw.readonly],
     weights: Annotated[Any, cw.readonly],
-    epilogue: TileEpilogue,
+    result: Lines,
     tiles: Tiles,
     shape: Annotated[Shape, cw.constexpr],
 ) -> None:
@@ -299,12 +296,9 @@ def shallow_convolution(
         for own in cw.unroll(range(shape.lines)):
             for slot, (fragment, source) in enumerate(_sources(shape)):
                 sums[slot] = totals[own, fragment][source]
-            row = down + np.uint32(line + own)
-            layer = image * tiles.height + min(row, tiles.height - 1)
-            # A line below the result is masked, since LLVM would move its products into a branch.
-            start = across + np.uint32(pixel) if row < tiles.height else np.uint32(_MOST_INDICES)
-            tile = Tile(layer, start, first_filter, 0, layer)
-            epilogue.finish(sums, layout, cw.lane_id(), tile, DirectWriter(shape.filters))
+            result.finish(
+                sums, layout, cw.lane_id(), (image, down + line + own, across + pixel, first_filter)
+            )
 
 
 def _shape(problem: Convolution, instruction: MatrixInstruction) -> Shape:
@@ -321,14 +315,13 @@ def is_shallow(problem: Convolution, epilogue: Epilogue, target: Target) -> bool
         return False
     shape = _shape(problem, instruction)
     rows, width = shape.staged
-    sizes = (*problem.image.shape, *(abs(number) for window in problem.windows for number in window))
     return (
         problem.channels <= _MOST_CHANNELS
         and problem.windows[1].dilation == 1
         and all(view.strides[-1] == 1 for view in epilogue.outputs)
         and shape.filter_bytes <= _MOST_FILTER_BYTES
         and rows // shape.teams * covering(width, shape.team) <= _MOST_STAGED
-        and max(*sizes, length_of(problem.pixels)) < _MOST_INDICES
+        and fits_32_bits(problem, length_of(problem.pixels))
     )
 
 
@@ -341,11 +334,9 @@ def plan_shallow(
     grid = covering(down.steps, shape.height), covering(across.steps, _WIDTH)
     count, blocks = problem.image.shape[0] * grid[0] * grid[1], covering(problem.filters, shape.filters)
     padding = np.uint32(down.padding % 2**32), np.uint32(across.padding % 2**32)
-    tiles = Tiles(
-        np.int32(count), cw.Divisor.of(grid[0]), cw.Divisor.of(grid[1]), np.uint32(down.steps), padding
-    )
+    tiles = Tiles(np.int32(count), cw.Divisor.of(grid[0]), cw.Divisor.of(grid[1]), padding)
     groups = min(count, max(multiprocessors * _OCCUPANCY // blocks, 1)), blocks
-    arguments = problem.image, problem.factor, line_epilogue(problem, epilogue, _RUN), tiles, shape
+    arguments = problem.image, problem.factor, Lines.of(problem, epilogue, _RUN), tiles, shape
     call = prepare_call(
         shallow_convolution, *arguments, target=target, groups=groups, group=(shape.threads, 1)
     )
