@@ -18,6 +18,8 @@ LEFT, RIGHT, RESULT = range(3)
 
 _NEGLIGIBLE = 64
 """An array whose traffic is this many times less than another's has no say in the order."""
+_CACHED_RATIO = 16
+"""On the CPU, nor has an operand this many times smaller than the result: wide tiles seldom read it again."""
 _TYPICAL_TILE = 128
 _SECTOR_BYTES, _BURST_BYTES, _LINE_BYTES = 32, 64, 128
 """What a cache fetches at least, what memory does, and what a cache keeps together."""
@@ -192,6 +194,8 @@ class Contraction:
         has less to move is transposed on its way.
         """
         group = self.side(operand)
+        if target.backend == "cpu" and volume(self.side(1 - operand)) >= _CACHED_RATIO * volume(self.depth):
+            return by_stride(group, RESULT)
         lines = self._lines(group, RESULT, operand)
         if len(set(lines.values())) < 2:
             return by_stride(group, *lines, max((RESULT, operand), key=self._traffic))
