@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from crosswave import ir
 from crosswave.codegen.cpu.lanes import BYTES, LINE_BYTES, Mask, SimdFunction, filled, int64
+from crosswave.codegen.cpu.terms import Terms
 from crosswave.codegen.cpu.values import Values, held_type
 from crosswave.codegen.llvm import Register, int32, split_type, suffix, type_of, vector_of, zero
 from crosswave.dtypes import DType, is_float, is_signed
 from crosswave.ir import opcodes
+from crosswave.ir.uniformity import IRREGULAR
 
 STREAMING = Register("i1", "%streaming")
 """Whether the stores that may bypass the cache should."""
@@ -85,6 +87,7 @@ class Memory:
         self.lanes = values.function.lanes
         self.granules = _private_granules(kernel)
         self.readonly = kernel.readonly
+        self.terms = Terms(kernel, values)
 
     def transfer(self, operation: ir.Operation, mask: Mask) -> Sequence[Register]:
         """A load, which gives its result, or a store."""
@@ -97,6 +100,13 @@ class Memory:
         if self.uniformity.is_uniform(condition):
             wanted = values.held(condition)[0]
             return function.either(wanted, lambda: self._transfer(operation, mask), lambda: nothing)
+        if self.uniformity.shape(operation.operands[1]) == IRREGULAR:
+            wanted, lanes = self.terms.of_conjunction(condition)
+            if wanted:
+                mask = function.restrict(mask, lanes)
+                return function.either(
+                    function.freeze(wanted), lambda: self._transfer(operation, mask), lambda: nothing
+                )
         mask = function.restrict(mask, values.spread(condition)[0])
         if self.uniformity.is_uniform(operation.operands[1]):
             # Such an access may ignore the mask, on the grounds that some lane wants it.
@@ -123,23 +133,26 @@ class Memory:
         if one_array and shape.stride and not shape.wraps:
             start = function.element(base, access.type, values.first(offset))
             return self._strided(access, start, shape.stride)
-        (offsets,) = values.spread(offset)
         if not one_array or shape.loaded:
-            return self._scattered(access, function.element(base, access.type, offsets))
-        return self._perhaps_consecutive(access, base, function.freeze(offsets))
+            return self._scattered(access, function.element(base, access.type, values.spread(offset)[0]))
+        return self._perhaps_consecutive(access, base, offset)
 
-    def _perhaps_consecutive(self, access: _Access, base: Register, offsets: Register) -> list[Register]:
+    def _perhaps_consecutive(self, access: _Access, base: Register, offset: ir.Value) -> list[Register]:
         """Wrapped, clamped and divided indices mostly are, and finding out costs far less than a gather."""
         function = self.function
-        implied = function.binary("sub", offsets, function.steps(offsets.type, access.width))
+        common, own = self.terms.of_sum(offset)
+        implied = function.binary("sub", function.freeze(own), function.steps(own.type, access.width))
 
         def split(mask: Mask) -> tuple[Register, Register]:
             """Where the run of the first active lane would start, and the lanes that are not in it."""
             first = function.lane_of(implied, function.first_active(mask))
             strays = function.restrict(mask, function.compare("icmp ne", implied, function.splat(first)))
+            if common:
+                first = function.binary("add", first, function.freeze(common))
             return function.element(base, access.type, first), strays
 
         def scattered() -> list[Register]:
+            offsets = function.freeze(self.values.spread(offset)[0])
             return self._scattered(access, function.element(base, access.type, offsets))
 
         def in_two_runs(second: Register) -> list[Register]:
