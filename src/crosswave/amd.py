@@ -1,5 +1,21 @@
 """Built-ins for kernels that are written for AMD chips alone."""
 
-from crosswave.lang.amd import schedule_barrier, schedule_group, set_priority
+from crosswave.lang.amd import (
+    copy_to_shared,
+    load_buffer,
+    load_transposed,
+    schedule_barrier,
+    schedule_group,
+    set_priority,
+    wait_for,
+)
 
-__all__ = ["schedule_barrier", "schedule_group", "set_priority"]
+__all__ = [
+    "copy_to_shared",
+    "load_buffer",
+    "load_transposed",
+    "schedule_barrier",
+    "schedule_group",
+    "set_priority",
+    "wait_for",
+]

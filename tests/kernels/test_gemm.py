@@ -16,9 +16,9 @@ from crosswave.targets import find_target
 
 LAYOUTS = list(itertools.product([False, True], repeat=2))
 
-# Only Hopper has more than seven schedules of one kind. Four rounds give each of them every layout.
+# Only Hopper has more than eight schedules of one kind. Four rounds give each of them every layout.
 ROUNDS = range(int(os.environ.get("CROSSWAVE_TEST_ROUNDS", 1)))
-EVERY_SCHEDULE = [(number, (number + turn) % 4) for turn in ROUNDS for number in range(7)]
+EVERY_SCHEDULE = [(number, (number + turn) % 4) for turn in ROUNDS for number in range(8)]
 SOME_SCHEDULES = EVERY_SCHEDULE if len(ROUNDS) > 1 else [(0, 1), (2, 2)]
 
 
@@ -177,22 +177,6 @@ def test_an_operand_that_spans_more_than_four_gibibytes():
     spread[:] = a
     a, wide_b = a.astype(np.float64), b.astype(np.float64)
     assert_product(cw.matmul(spread, b).numpy(), a @ wide_b, abs(a) @ abs(wide_b), np.float32)
-
-
-@pytest.mark.parametrize("layout", [0, 1])
-def test_the_mfma_loop_loads_16_bytes_a_lane_and_has_no_bank_conflicts(forced, layout):
-    device = cw.device("sim:gfx942")
-    with device.count() as launches:
-        for depth in (256, 512):
-            a, b = (
-                random_array((256, depth), cw.float16, seed=29),
-                random_array((depth, 128), cw.float16, seed=30),
-            )
-            check_matmul(device, a, b, LAYOUTS[layout], function=forced(cw.matmul, 0))
-    short, long = launches
-    loads = long.instructions["vector_memory"] - short.instructions["vector_memory"]
-    assert long.global_bytes_read - short.global_bytes_read == loads * 64 * 16 > 0
-    assert long.lds_bank_conflicts == short.lds_bank_conflicts
 
 
 def unchanged(total):

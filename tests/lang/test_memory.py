@@ -283,6 +283,19 @@ def test_a_users_matmul_on_ragged_sizes(device, dtype):
     assert_equal(out, c + a.astype(float) @ b.astype(float).T)
 
 
+@pytest.mark.parametrize("format", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+def test_a_users_matmul_of_8_bit_floats(device, format):
+    dtype = getattr(cw, f"float8_{format}")
+    if device.target.matrix_instruction(np.dtype(dtype)) is None and format != "e4m3fn":
+        dtype = cw.float8_e4m3fn  # One format serves to check the multiply-adds that stand in.
+    generator = np.random.default_rng(0)
+    a, b, c = (generator.integers(-7, 8, shape) for shape in ((21, 150), (150, 19), (21, 19)))
+    arrays = c.astype(np.float64), a.astype(dtype), b.astype(dtype)
+    assert_equal(
+        run(device, tiled_matmul, *arrays, groups=2, group=2 * device.target.wave_size), c + 1.0 * a @ b
+    )
+
+
 def test_a_users_matmul_of_complex_numbers(device):
     shapes = (37, 21), (21, 71), (37, 71)
     a, b, c = (numbers(each, np.float64, 1) + 1j * numbers(each, np.float64, 2) for each in shapes)

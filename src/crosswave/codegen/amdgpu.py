@@ -2,11 +2,14 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from crosswave import ir, objects
 from crosswave.codegen import llvm, scalar
 from crosswave.codegen.barriers import Barriers
+from crosswave.codegen.displacements import Displacements
 from crosswave.codegen.llvm import Register, int32
 from crosswave.codegen.machine import Machine
 from crosswave.codegen.program import Program, Resources, parameter_kinds
@@ -26,6 +29,8 @@ _UNUSED_INPUTS = (
     "multigrid-sync-arg",
     "queue-ptr",
 )
+# Cut into scalars, a loop's fragments would be copied between registers at every step.
+_OPTIONS = ("-amdgpu-codegenprepare-break-large-phis=0",)
 _SIMDS_PER_UNIT = 4
 _APPROXIMATIONS = {"log2": "log", "reciprocal": "rcp", "rsqrt": "rsq"}
 
@@ -40,6 +45,7 @@ _MASK_POSITIONS = {"load": 2, "store": 3, "atomic": 3, "compare_and_swap": 4}
 # A buffer spans the 2 GiB that a 32-bit offset can reach. Past that the hardware drops stores and loads zeros.
 _BUFFER_BYTES = 1 << 31
 _BUFFER_TYPES = {1: "i8", 2: "i16", 4: "i32", 8: "<2 x i32>", 16: "<4 x i32>"}
+_NO_SHIFT, _ENABLED = int32(0), Register("i1", "true")
 
 # LLVM folds `0 - x` into its user as a negated operand, which gives -0 for +0, so a fence hides the zero. That
 # must follow the optimiser, which makes such subtractions out of `-x + 0` and out of sums that start at zero.
@@ -54,7 +60,9 @@ _FENCE_SUBTRACTION_FROM_ZERO = (
 
 def machine(target: Target) -> Machine:
     features = ",".join(mode[-1] + mode[:-1] for mode in target.modes)
-    return Machine("amdgcn-amd-amdhsa", target.processor, features, repair=_FENCE_SUBTRACTION_FROM_ZERO)
+    return Machine(
+        "amdgcn-amd-amdhsa", target.processor, features, _OPTIONS, repair=_FENCE_SUBTRACTION_FROM_ZERO
+    )
 
 
 def lower(kernel: ir.Kernel, target: Target) -> str:
@@ -80,6 +88,10 @@ def package(kernel: ir.Kernel, target: Target, product: bytes) -> Program:
         resources=resources,
         matrix_instructions=tuple(kernel.matrix_instructions),
     )
+
+
+def _buffer_type(moved: ir.Value) -> str:
+    return _BUFFER_TYPES[moved.dtype.itemsize * moved.type.width]
 
 
 def _hidden_extents(kernel: ir.Kernel) -> dict[ir.Value, int]:
@@ -130,6 +142,10 @@ class _Lowering(ThreadLowering):
         self._location: Location | None = None
         self._sums = {each.result for each in kernel.body.walk() if each.opcode in ("add", "subtract")}
         self._barriers = Barriers(kernel)
+        self._has_copies = any(
+            each.attributes.get("access") == "copy_to_shared" for each in kernel.body.walk()
+        )
+        self._displacements = Displacements(kernel)
         self._extents = _hidden_extents(kernel)
         version = f'!{{i32 1, !"amdhsa_code_object_version", i32 {100 * target.code_object_version}}}'
         flags = (version, '!{i32 2, !"Debug Info Version", i32 3}')
@@ -182,13 +198,11 @@ class _Lowering(ThreadLowering):
 
     def lower_convert(self, operation: ir.Operation, value: Register) -> Register:
         function = self.function
-        converted = scalar.RULES["convert"](function, operation, [value])
-        if (value.type, converted.type) != ("float", "half") or operation.operands[0] in self._sums:
-            return converted
-        # LLVM rounds a product with a mixed-precision `a * b + 0`, which turns -0 into +0, so restore the sign.
-        upper_half = function.binary("lshr", function.cast("bitcast", value, "i32"), int32(16))
-        sign = function.cast("bitcast", function.cast("trunc", upper_half, "i16"), "half")
-        return function.call("llvm.copysign.f16", "half", converted, sign)
+        is_narrowed = (value.type, self.type_of(operation.result)) == ("float", "half")
+        if is_narrowed and operation.operands[0] not in self._sums:
+            # LLVM would round a product with a mixed-precision `a * b + 0`, which turns -0 into +0.
+            value = function.call("llvm.arithmetic.fence.f32", "float", value)
+        return scalar.RULES["convert"](function, operation, [value])
 
     def lower_approximate(self, operation: ir.Operation, value: Register) -> Register:
         name = operation.attributes["function"]
@@ -219,9 +233,16 @@ class _Lowering(ThreadLowering):
     def lower_barrier(self, operation: ir.Operation) -> None:
         if self._barriers.are_doubtful:
             self._mark("incperflevel", _BARRIER_MARK)
-        self._synchronise(
-            "workgroup", "llvm.amdgcn.s.barrier", operation.attributes.get("shared_only", False)
-        )
+        shared_only = operation.attributes.get("shared_only", False)
+        if shared_only and self._has_copies:
+            # A fence for the group would wait for every copy, so this waits for the other accesses by itself.
+            self.function.do('fence syncscope("wavefront") release')
+            self.function.call(
+                "llvm.amdgcn.s.waitcnt", "void", int32(self.target.waits["shared_load"].operand(0))
+            )
+            self._synchronise("wavefront", "llvm.amdgcn.s.barrier")
+        else:
+            self._synchronise("workgroup", "llvm.amdgcn.s.barrier", shared_only)
 
     def lower_wave_barrier(self, operation: ir.Operation) -> None:
         self._synchronise("wavefront", "llvm.amdgcn.wave.barrier")
@@ -267,24 +288,95 @@ class _Lowering(ThreadLowering):
         """The data type and addressing operands with which a buffer instruction masks an access with no branch."""
         if mask is None or operation.operands[0].type.space != "global" or offset.type != "i32":
             return None
-        limits = Register("i16", "0"), Register("i64", str(_BUFFER_BYTES)), int32(self.target.buffer_format)
-        buffer = self.function.call(
-            "llvm.amdgcn.make.buffer.rsrc.p8.p1", "ptr addrspace(8)", pointer, *limits
-        )
-        distance = self.function.select(
-            mask, self.byte_offset(offset, moved.dtype.itemsize), int32(_BUFFER_BYTES)
-        )
-        return _BUFFER_TYPES[moved.dtype.itemsize * moved.type.width], [buffer, distance, int32(0), int32(0)]
+        distance = self.byte_offset(offset, moved.dtype.itemsize)
+        return _buffer_type(moved), [*self._addressing(pointer, distance, mask), int32(0)]
+
+    def _addressing(
+        self,
+        pointer: Register,
+        distance: Register,
+        mask: Register,
+        shift: Register = _NO_SHIFT,
+        is_enabled: Register = _ENABLED,
+    ) -> list[Register]:
+        """A buffer, the lane's offset in it, and the wave's."""
+        function = self.function
+        size = function.select(is_enabled, Register("i64", str(_BUFFER_BYTES)), llvm.zero("i64"))
+        limits = Register("i16", "0"), size, int32(self.target.buffer_format)
+        buffer = function.call("llvm.amdgcn.make.buffer.rsrc.p8.p1", "ptr addrspace(8)", pointer, *limits)
+        return [buffer, function.select(mask, distance, int32(_BUFFER_BYTES)), shift]
+
+    def _load_buffer(self, result: ir.Value, addressing: list[Register]) -> Register:
+        type = _buffer_type(result)
+        loaded = self.function.call(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm.suffix(type)}", type, *addressing)
+        return self.function.cast("bitcast", loaded, self.type_of(result))
+
+    def lower_machine(self, operation: ir.Operation, *operands: Register) -> list[Register]:
+        if "access" not in operation.attributes:
+            return super().lower_machine(operation, *operands)
+        return getattr(self, f"_access_{operation.attributes['access']}")(operation, *operands)
+
+    def _access_load_buffer(self, operation: ir.Operation, *source: Register) -> list[Register]:
+        return [self._load_buffer(operation.result, [*self._addressing(*source), int32(0)])]
+
+    def _access_copy_to_shared(
+        self, operation: ir.Operation, memory: Register, place: Register, *source: Register
+    ) -> list[Register]:
+        buffer, *offsets = self._addressing(*source)
+        arguments = buffer, self.element_pointer(memory, place, 1), int32(16), *offsets, int32(0), int32(0)
+        with self._scope("copies", apart_from="reads"):
+            self.function.call("llvm.amdgcn.raw.ptr.buffer.load.lds", "void", *arguments)
+        return []
+
+    def _access_load_transposed(
+        self, operation: ir.Operation, memory: Register, place: Register
+    ) -> list[Register]:
+        bits = 8 * operation.result.dtype.itemsize
+        type, pointer = {8: "<2 x i32>", 16: "<4 x i16>"}[bits], self._shared_element(operation, 1)
+        with self._scope("reads", apart_from="copies"):
+            column = self.function.call(
+                f"llvm.amdgcn.ds.read.tr{bits}.b64.{llvm.suffix(type)}", type, pointer
+            )
+        return [self.function.cast("bitcast", column, self.type_of(operation.result))]
+
+    @contextmanager
+    def _scope(self, own: str, apart_from: str) -> Iterator[None]:
+        """Unless told that they are apart, LLVM waits for every copy to LDS before each read of it."""
+        node, trailer = self.module.metadata, self.function.trailer
+        domain = node('!{!"lds"}')
+        scopes = [node("!{" + node(f'!{{!"{name}", {domain}}}') + "}") for name in (own, apart_from)]
+        if self._has_copies:
+            self.function.trailer += ", !alias.scope {}, !noalias {}".format(*scopes)
+        yield
+        self.function.trailer = trailer
 
     def lower_load(
         self, operation: ir.Operation, pointer: Register, offset: Register, mask: Register | None = None
     ) -> Register | None:
         access = self._buffer_access(operation, pointer, offset, mask, operation.result)
-        if access is None:
+        if access is not None:
+            return self._load_buffer(operation.result, access[1])
+        if operation.operands[0].type.space != "shared" or mask is not None:
             return super().lower_load(operation, pointer, offset, mask)
-        type, addressing = access
-        loaded = self.function.call(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm.suffix(type)}", type, *addressing)
-        return self.function.cast("bitcast", loaded, self.type_of(operation.result))
+        type, element = (
+            self.type_of(operation.result),
+            self._shared_element(operation, operation.result.dtype.itemsize),
+        )
+        with self._scope("reads", apart_from="copies"):
+            return self.function.compute(
+                type, f"load {type}, {element}, align {operation.attributes['alignment']}"
+            )
+
+    def _shared_element(self, access: ir.Operation, itemsize: int) -> Register:
+        function, pointer = self.function, self._register(access.operands[0])
+        terms, constant = self._displacements.split(access.operands[1])
+        variable = int32(0)
+        for value, factor in terms:
+            term = self.byte_offset(function.cast("trunc", self._register(value), "i32"), factor)
+            variable = function.binary("add", variable, term)
+        return self.element_pointer(
+            self.element_pointer(pointer, variable, itemsize), int32(constant), itemsize
+        )
 
     def lower_store(
         self,
@@ -295,9 +387,14 @@ class _Lowering(ThreadLowering):
         mask: Register | None = None,
     ) -> None:
         access = self._buffer_access(operation, pointer, offset, mask, operation.operands[2])
-        if access is None:
+        if access is not None:
+            type, addressing = access
+            data = self.function.cast("bitcast", value, type)
+            self.function.call(
+                f"llvm.amdgcn.raw.ptr.buffer.store.{llvm.suffix(type)}", "void", data, *addressing
+            )
+        elif operation.operands[0].type.space == "shared" and mask is None:
+            element = self._shared_element(operation, operation.operands[2].dtype.itemsize)
+            self.function.do(f"store {value}, {element}, align {operation.attributes['alignment']}")
+        else:
             super().lower_store(operation, pointer, offset, value, mask)
-            return
-        type, addressing = access
-        data = self.function.cast("bitcast", value, type)
-        self.function.call(f"llvm.amdgcn.raw.ptr.buffer.store.{llvm.suffix(type)}", "void", data, *addressing)

@@ -4,7 +4,16 @@ from dataclasses import replace
 
 from crosswave.targets import matrix
 from crosswave.targets.host import host_processor
-from crosswave.targets.target import Target
+from crosswave.targets.target import Banks, Target, Wait
+
+
+def _one_wait(global_count: int, shared_count: int, export_count: int) -> dict[str, Wait]:
+    """Before RDNA4 one instruction has a field for each count, in these bits. A full field waits for nothing."""
+    return {
+        "global_load": Wait("waitcnt", global_count, shared_count | export_count),
+        "shared_load": Wait("waitcnt", shared_count, global_count | export_count),
+    }
+
 
 _GCN5 = Target(
     "gfx9",
@@ -14,24 +23,39 @@ _GCN5 = Target(
     shared_bytes=65536,
     registers=256,
     multiprocessors=0,
-    features=frozenset({"fast_math", "schedule_hints"}),
+    features=frozenset({"fast_math", "schedule_hints", "buffer_loads"}),
+    banks=Banks(wide_lanes=(1, 2, 20)),
     buffer_format=0x00027000,
+    waits=_one_wait(0xC00F, 0x0F00, 0x0070),
 )
 _CDNA1 = replace(_GCN5, registers=512, matrix_instructions=matrix.CDNA1)
 _CDNA2 = replace(_CDNA1, matrix_instructions=matrix.CDNA2)
 _CDNA3 = replace(_CDNA1, matrix_instructions=matrix.CDNA3, chiplets=8)
-_CDNA4 = replace(_CDNA3, matrix_instructions=matrix.CDNA4, shared_bytes=163840)
+_CDNA4 = replace(
+    _CDNA3,
+    matrix_instructions=matrix.CDNA4,
+    shared_bytes=163840,
+    banks=Banks(256, (1, 2, 12, 20)),
+    features=_CDNA3.features | {"direct_to_shared", "transposing_loads"},
+)
 # Bits 28 and 29 ask for the range check by byte offset, which is the only kind before RDNA.
-_RDNA = replace(_GCN5, wave_size=32, buffer_format=0x31027000)
-_RDNA3 = replace(_RDNA, matrix_instructions=matrix.RDNA3)
-_RDNA4 = replace(_RDNA, matrix_instructions=matrix.RDNA4)
+_RDNA = replace(_GCN5, wave_size=32, buffer_format=0x31027000, waits=_one_wait(0xC00F, 0x3F00, 0x0070))
+_RDNA3 = replace(_RDNA, matrix_instructions=matrix.RDNA3, waits=_one_wait(0xFC00, 0x03F0, 0x0007))
+_RDNA4 = replace(
+    _RDNA,
+    matrix_instructions=matrix.RDNA4,
+    banks=Banks(),
+    waits={"global_load": Wait("wait.loadcnt", 0x3F), "shared_load": Wait("wait.dscnt", 0x3F)},
+)
 
 # Each chip's multiprocessors as HIP counts them: on RDNA, a pair of compute units is one.
 _AMD_FAMILIES = (
     (_GCN5, {"gfx900": 64, "gfx902": 11, "gfx906": 60, "gfx90c": 8, "gfx9-generic": 60}),
     (_CDNA1, {"gfx908": 120}),
     (_CDNA2, {"gfx90a": 110}),
-    (_CDNA3, {"gfx942": 304, "gfx9-4-generic": 304}),
+    (_CDNA3, {"gfx942": 304}),
+    # The two chips' 8-bit floats differ.
+    (replace(_CDNA3, matrix_instructions=matrix.CDNA3_AND_4), {"gfx9-4-generic": 304}),
     (_CDNA4, {"gfx950": 256}),
     (_RDNA, {"gfx1010": 20, "gfx1011": 20, "gfx1012": 11, "gfx10-1-generic": 20}),
     (_RDNA, {"gfx1030": 40, "gfx1031": 20, "gfx1032": 16, "gfx1033": 4, "gfx1034": 8}),

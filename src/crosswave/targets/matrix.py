@@ -1,10 +1,11 @@
 """Matrix instructions as data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from crosswave.dtypes import (
     BFLOAT16,
+    FLOAT8S,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -16,6 +17,8 @@ from crosswave.dtypes import (
     accumulator_for,
 )
 from crosswave.targets.layout import Layout, Mode
+
+_E4M3, _E5M2, _E4M3_FNUZ, _E5M2_FNUZ = FLOAT8S
 
 
 class Intrinsic(NamedTuple):
@@ -74,18 +77,35 @@ def _mfma(
     return MatrixInstruction(name, "mfma", operand, accumulator_for(operand), a, a.transposed(), c, call)
 
 
-def _wmma(a: Layout, c: Layout) -> tuple[MatrixInstruction, ...]:
+def _scaled_mfma(operand: DType, format: int) -> MatrixInstruction:
+    """CDNA4 multiplies 8-bit floats twice as fast in this form. With scales of zero, LLVM leaves the scaling out."""
+    intrinsic = "scale.f32.16x16x128.f8f6f4.v8i32.v8i32"
+    # A kernel's place in the cache depends on the name alone, so that must say the format too.
+    name = "v_mfma_f32_16x16x128_f8f6f4" + (f" cbsz:{format} blgp:{format}" if format else "")
+    plain = _mfma(name, intrinsic, operand, 128)
+    arguments = "a", "b", "c", f"i32 {format}", f"i32 {format}", *("i32 0",) * 4
+    return replace(plain, intrinsic=Intrinsic(f"llvm.amdgcn.mfma.{intrinsic}", INT32, arguments))
+
+
+def _wmma(a: Layout, c: Layout, has_float8: bool = False) -> tuple[MatrixInstruction, ...]:
     """RDNA's 16x16x16 instructions, in waves of 32."""
     signed_without_clamp = "i1 true", "a", "i1 true", "b", "c", "i1 false"
-    variants = (
+    variants = [
         ("f32", "f16", FLOAT16, FLOAT16, ("a", "b", "c")),
         ("f32", "bf16", BFLOAT16, INT16, ("a", "b", "c")),
         ("i32", "iu8", INT8, INT32, signed_without_clamp),
-    )
+    ]
+    if has_float8:
+        variants += [
+            ("f32", "fp8_fp8", _E4M3, INT32, ("a", "b", "c")),
+            ("f32", "bf8_bf8", _E5M2, INT32, ("a", "b", "c")),
+        ]
     instructions = []
     for result, suffix, operand, packed_as, arguments in variants:
         name = f"v_wmma_{result}_16x16x16_{suffix}"
-        call = Intrinsic(f"llvm.amdgcn.wmma.{result}.16x16x16.{suffix}", packed_as, arguments)
+        call = Intrinsic(
+            f"llvm.amdgcn.wmma.{result}.16x16x16.{suffix.replace('_', '.')}", packed_as, arguments
+        )
         instructions.append(
             MatrixInstruction(name, "wmma", operand, accumulator_for(operand), a, a.transposed(), c, call)
         )
@@ -93,10 +113,15 @@ def _wmma(a: Layout, c: Layout) -> tuple[MatrixInstruction, ...]:
 
 
 def _mma_sync(name: str, operand: DType) -> MatrixInstruction:
-    quads = (Mode(4, column=2), Mode(8, row=1))
-    a = Layout(quads, (Mode(2, column=1), Mode(2, row=8), Mode(2, column=8)))
-    b = Layout(quads, (Mode(2, column=1), Mode(2, column=8))).transposed()
-    c = Layout(quads, (Mode(2, column=1), Mode(2, row=8)))
+    packed = 4 // operand.itemsize
+    quads, word, deeper = (
+        (Mode(4, column=packed), Mode(8, row=1)),
+        Mode(packed, column=1),
+        Mode(2, column=4 * packed),
+    )
+    a = Layout(quads, (word, Mode(2, row=8), deeper))
+    b = Layout(quads, (word, deeper)).transposed()
+    c = Layout((Mode(4, column=2), Mode(8, row=1)), (Mode(2, column=1), Mode(2, row=8)))
     return MatrixInstruction(name, "mma.sync", operand, FLOAT32, a, b, c)
 
 
@@ -128,12 +153,17 @@ CDNA2 = (
     _mfma("v_mfma_f64_16x16x4f64", "f64.16x16x4f64", FLOAT64, 4),
     _CDNA1_INT8,
 )
-CDNA3 = (
+CDNA3_AND_4 = (
     _mfma("v_mfma_f32_16x16x16_f16", "f32.16x16x16f16", FLOAT16, 16),
     _mfma("v_mfma_f32_16x16x16_bf16", "f32.16x16x16bf16.1k", BFLOAT16, 16, INT16),
     _CDNA3_FLOAT32,
     _CDNA3_FLOAT64,
     _mfma("v_mfma_i32_16x16x32_i8", "i32.16x16x32.i8", INT8, 32, INT64),
+)
+CDNA3 = (
+    *CDNA3_AND_4,
+    _mfma("v_mfma_f32_16x16x32_fp8_fp8", "f32.16x16x32.fp8.fp8", _E4M3_FNUZ, 32, INT64),
+    _mfma("v_mfma_f32_16x16x32_bf8_bf8", "f32.16x16x32.bf8.bf8", _E5M2_FNUZ, 32, INT64),
 )
 CDNA4 = (
     _mfma("v_mfma_f32_16x16x32_f16", "f32.16x16x32.f16", FLOAT16, 32),
@@ -141,6 +171,8 @@ CDNA4 = (
     _CDNA3_FLOAT32,
     _CDNA3_FLOAT64,
     _mfma("v_mfma_i32_16x16x64_i8", "i32.16x16x64.i8", INT8, 64, INT32),
+    _scaled_mfma(_E4M3, 0),
+    _scaled_mfma(_E5M2, 1),
 )
 
 # Both halves of an RDNA3 wave hold all of both operands.
@@ -148,7 +180,11 @@ RDNA3 = _wmma(
     a=Layout((Mode(16, row=1), Mode(2)), (Mode(16, column=1),)),
     c=Layout((Mode(16, column=1), Mode(2, row=1)), (Mode(8, row=2),)),
 )
-RDNA4 = _wmma(a=_rows_of(16, parts=2), c=Layout((Mode(16, column=1), Mode(2, row=8)), (Mode(8, row=1),)))
+RDNA4 = _wmma(
+    a=_rows_of(16, parts=2),
+    c=Layout((Mode(16, column=1), Mode(2, row=8)), (Mode(8, row=1),)),
+    has_float8=True,
+)
 
 _NVIDIA_HALVES = (
     _mma_sync("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", FLOAT16),
@@ -156,7 +192,12 @@ _NVIDIA_HALVES = (
 )
 AMPERE = (*_NVIDIA_HALVES, _mma_sync_float64(8, 4))
 # Ampere's shape reaches only half of Hopper's float64 rate.
-HOPPER = (*_NVIDIA_HALVES, _mma_sync_float64(16, 8))
+HOPPER = (
+    *_NVIDIA_HALVES,
+    _mma_sync_float64(16, 8),
+    _mma_sync("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32", _E4M3),
+    _mma_sync("mma.sync.aligned.m16n8k32.row.col.f32.e5m2.e5m2.f32", _E5M2),
+)
 
 
 def warpgroup_accumulator(columns: int) -> Layout:

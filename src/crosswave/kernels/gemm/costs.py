@@ -14,6 +14,9 @@ from crosswave.runtime import View
 
 _LOAD_COST = 8
 """Of an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
+_AMD_FAMILIES = "mfma", "wmma"
+_LOAD_COSTS = dict.fromkeys(_AMD_FAMILIES, 32)
+"""Not fitted: AMD's matrix cores multiply about so many times faster than their caches fill."""
 _BARE_LOAD_COSTS = {"wgmma": 70}
 _BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
 """Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
@@ -49,7 +52,8 @@ def _tile_count(schedule: Schedule, product: Product) -> int:
 def part_count(schedule: Schedule, product: Product, multiprocessors: int) -> int:
     """Into how many parts to cut the depth, where there are too few tiles to fill the chip."""
     depth = product.sizes[3]
-    vacant = multiprocessors // schedule.cluster * schedule.occupancy // _tile_count(schedule, product)
+    resident = 1 if schedule.family in _AMD_FAMILIES else schedule.occupancy
+    vacant = multiprocessors // schedule.cluster * resident // _tile_count(schedule, product)
     parts = min(vacant, depth // _SHORTEST_PART)
     return parts if parts > 1 and depth >= _SHORTEST_SPLIT else 1
 
@@ -80,10 +84,18 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
     return total
 
 
+def _rounds(schedule: Schedule, tiles: int, multiprocessors: int) -> float:
+    places = max(multiprocessors // schedule.cluster, 1)
+    if schedule.family in _AMD_FAMILIES and tiles > places:
+        # Power and bandwidth limit these chips, so what a last round leaves idle is only partly lost.
+        return (covering(tiles, places) + tiles / places) / 2
+    return covering(tiles, places)
+
+
 def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     """The busiest multiprocessor's time. Large tiles load less; small ones waste less at edges."""
     parts = part_count(schedule, product, multiprocessors)
-    rounds = covering(parts * _tile_count(schedule, product), max(multiprocessors // schedule.cluster, 1))
+    rounds = _rounds(schedule, parts * _tile_count(schedule, product), multiprocessors)
     rows, columns = schedule.rows, schedule.columns
     padded_depth = covering(product.sizes[3], parts * schedule.depth) * schedule.depth
     if schedule.family == "packed":  # It stops at the matrix's edges.
@@ -94,7 +106,7 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     bare_load = _BARE_LOAD_COST if schedule.dtype.itemsize < 4 else _WIDE_BARE_LOAD_COST
     bare_load = _BARE_LOAD_COSTS.get(schedule.family, bare_load)
     arithmetic = 2 * area if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
-    step = max(arithmetic + _LOAD_COST * fetched, bare_load * loaded)
+    step = max(arithmetic + _LOAD_COSTS.get(schedule.family, _LOAD_COST) * fetched, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
     finish *= 1 + product.outputs[0].piece / columns  # Those at a tile's edges are cut.
     if parts > 1:

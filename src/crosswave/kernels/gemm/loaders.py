@@ -1,6 +1,8 @@
 """How a group's threads bring the operands into shared memory, one step of the depth at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import crosswave.lang as cw
@@ -75,18 +77,27 @@ class Loader:
         return tuple(self.operand.load(shifted(corner, line), self.share.run) for line in lines)
 
     def commit(self, tile: SharedTile, blocks: tuple[Any, ...]) -> None:
-        """Store fetched blocks, transposing each in registers if the tile runs another way."""
+        for store in self.stores_of(tile, blocks):
+            store()
+
+    def stores_of(self, tile: SharedTile, blocks: tuple[Any, ...]) -> tuple[Callable[[], None], ...]:
+        """A call for each line of the fetched blocks, which transposes in registers if the tile runs another way."""
         tile = tile.at(self.origin)
-        widest = CHUNK_BYTES // tile.memory.dtype.itemsize
+        lines = range(self.share.run if self.transposes else self.share.lines)
+        return tuple(
+            partial(self._store_line, tile, corner, block, line)
+            for corner, block in zip(self.share.corners, blocks, strict=True)
+            for line in lines
+        )
+
+    def _store_line(self, tile: SharedTile, corner: Index, block: Any, line: int) -> None:
+        elements = cw.vector(*(run[line] for run in block)) if self.transposes else block[line]
         down, across = self.share.step
-        for corner, block in zip(self.share.corners, blocks, strict=True):
-            if self.transposes:
-                block = tuple(cw.vector(*elements) for elements in zip(*block, strict=True))
-            for line, elements in enumerate(block):
-                start = shifted(corner, (line * down, line * across))
-                for part in cw.unroll(range(0, len(elements), widest)):
-                    piece = elements[part : part + widest].astype(self.dtype)
-                    tile.store(shifted(start, step_along(tile.along, part)), piece)
+        start = shifted(corner, (line * down, line * across))
+        widest = CHUNK_BYTES // tile.memory.dtype.itemsize
+        for part in cw.unroll(range(0, len(elements), widest)):
+            piece = elements[part : part + widest].astype(self.dtype)
+            tile.store(shifted(start, step_along(tile.along, part)), piece)
 
     def start_copy(self, tile: SharedTile, depth: Any) -> tuple[Any, ...]:
         """NVIDIA's asynchronous copies where they can serve, and otherwise a fetch."""

@@ -1,138 +1,257 @@
-"""The main loop for AMD's matrix cores: MFMA on CDNA, and WMMA on RDNA.
+"""The main loop for AMD's matrix cores: MFMA on CDNA, and WMMA on RDNA. A step takes one cache line of each row.
 
-LDS holds one tile of each operand while registers hold the next, on its way from global memory. Each tile is
-multiplied in two halves of its depth, and every half's matrix instructions hide some memory traffic:
+On CDNA a SIMD may have only one wave, so matrix instructions must hide all the memory traffic. A wave's rows and
+columns each come in two halves, and it multiplies the four quarters in turn:
 
-    first half        reads the second half's fragments, after which nobody needs the tile in LDS
-    second half (a)   overwrites LDS with the next tile, and starts fetching the one after
-    second half (b)   reads the next tile's first fragments
+    first quarter      reads the second halves, after which nobody needs the tile in LDS
+    second and third   refill that part of LDS, from registers or straight from global memory
+    fourth             reads the first halves of the next tile
 
+RDNA has no registers to read ahead into, but has several waves on each SIMD, which hide one another's reads.
 A product whose whole depth fits one tile has nothing to overlap, and its schedule has one stage and no loop.
 """
 
-import math
-from dataclasses import dataclass
+import functools
+import itertools
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any
 
 import crosswave.lang as cw
-from crosswave.dtypes import DType
-from crosswave.kernels.gemm.epilogue import TileEpilogue, group_memory
-from crosswave.kernels.gemm.loaders import Feed, Tiles
-from crosswave.kernels.gemm.operands import Operand
-from crosswave.kernels.gemm.schedule import Schedule, Tiling, tile_layout, zero_fragments
-from crosswave.kernels.gemm.tiles import CHUNK_BYTES, SharedTile, Swizzle, operand_tiles
+from crosswave.kernels.gemm import fragments
+from crosswave.kernels.gemm.epilogue import TileEpilogue
+from crosswave.kernels.gemm.fragments import SIDE, Fragments, Reader, Side
+from crosswave.kernels.gemm.loaders import Tiles
+from crosswave.kernels.gemm.operands import Index, Operand
+from crosswave.kernels.gemm.problem import Product
+from crosswave.kernels.gemm.schedule import Schedule, Tiling, zero_fragments
+from crosswave.kernels.gemm.streams import Chores, CopiedFeed, StagedFeed, Steps, Stream, can_copy, perform
+from crosswave.kernels.gemm.tiles import CHUNK_BYTES, operand_tiles
+from crosswave.kernels.gemm.writers import LINE_BYTES, LineWriter, fills_lines
 from crosswave.lang import amd
 from crosswave.launch import kernel
 from crosswave.targets import MatrixInstruction
 
-# A tile's size, its waves, and the groups on a multiprocessor. A wave's sums take at most 64 registers, which
-# leaves room for two waves on each SIMD.
+_STAGING_BYTES = 32 << 10
+"""The results may pass through this much LDS even if the loop needs less."""
+
+# A tile's size, its waves, and the groups on a multiprocessor. Up to the common shapes a wave's sums take at most
+# 64 registers, which leaves room for two waves on each SIMD and for any loader.
 _SMALL_SHAPES = [
-    ((128, 64), (2, 2), 2),
+    ((128, 64), (4, 1), 2),
     ((64, 64), (2, 2), 2),
     ((32, 128), (1, 4), 2),
     ((128, 32), (4, 1), 2),
     ((32, 32), (2, 2), 2),
 ]
-_SHAPES = {
-    "mfma": [((256, 128), (4, 2), 1), ((128, 128), (2, 2), 2), *_SMALL_SHAPES],
-    "wmma": [((128, 128), (2, 4), 2), *_SMALL_SHAPES],
+_COMMON_SHAPES = {
+    "mfma": [((256, 128), (4, 2), 1), ((128, 128), (2, 2), 2)],
+    "wmma": [((128, 128), (4, 2), 2)],
 }
-# What a lane reads of each row of fragments in one half of a tile.
-_LANE_BYTES = {"mfma": 16, "wmma": 32}
+# By the size of a sum. In these, sums take half of all the registers that a wave can have.
+_LARGE_SHAPES = {
+    ("mfma", 4): [((256, 256), (2, 2), 1)],
+    ("mfma", 8): [((256, 128), (4, 2), 1), ((128, 128), (2, 2), 2)],
+    ("wmma", 4): [((256, 256), (4, 4), 1)],
+}
 
 
-def schedules(instruction: MatrixInstruction, dtype: DType) -> list[Schedule]:
-    family = instruction.family
-    lanes_along_depth = instruction.k // instruction.a.slot_count
-    depth = 2 * lanes_along_depth * _LANE_BYTES[family] // dtype.itemsize
-    shapes = {8: _SMALL_SHAPES, 16: _SMALL_SHAPES[1:]}.get(dtype.itemsize, _SHAPES[family])
-    return [Schedule(family, dtype, *size, depth, waves, 2, groups) for size, waves, groups in shapes]
+def schedules(instruction: MatrixInstruction, product: Product) -> list[Schedule]:
+    family, dtype = instruction.family, product.dtype
+    depth = LINE_BYTES // dtype.itemsize
+    stages = 1 if 0 < product.sizes[3] <= depth else 2
+    shapes = {8: _SMALL_SHAPES, 16: _SMALL_SHAPES[1:]}.get(
+        dtype.itemsize, _COMMON_SHAPES[family] + _SMALL_SHAPES
+    )
+    if stages > 1 and _is_plain(product):
+        shapes = _LARGE_SHAPES[family, instruction.accumulator.itemsize] + shapes
+    return [Schedule(family, dtype, *size, depth, waves, stages, groups) for size, waves, groups in shapes]
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """One wave's fragments of a tile whose depth is contiguous."""
-
-    tile: SharedTile
-    instruction: MatrixInstruction
-    wave: Any
-    waves: int
-
-    def read(self, half: int) -> tuple[Any, ...]:
-        """A lane takes one long run of depth, not its fragments' own elements.
-
-        That reorders the sum over depth, in the same way for both operands, and makes every read 16 bytes.
-        """
-        height, depth = self.tile.shape
-        slots = self.instruction.a.slot_count
-        run = depth // 2 * slots // self.instruction.k
-        row, column = self.instruction.a.thread_origin(cw.lane_id())
-        tile = self.tile.at((self.wave * self.instruction.m + row, column // slots * run))
-        starts = range(0, height, self.waves * self.instruction.m)
-        chunk = CHUNK_BYTES // tile.memory.dtype.itemsize
-        positions = range(half * depth // 2, half * depth // 2 + run, chunk)
-        return tuple(cw.vector(*(tile.load((start, each), chunk) for each in positions)) for start in starts)
+def _is_plain(product: Product) -> bool:
+    """Whether a load needs no registers but those of its data and its offset."""
+    return (
+        product.dtype.kind != "c"
+        and not product.shares_code
+        and all(
+            matrix.is_in_memory
+            and not matrix.limits
+            and len(matrix.axes[1]) == 1
+            and matrix.view.dtype == product.dtype
+            and matrix.run() * product.dtype.itemsize == CHUNK_BYTES
+            for matrix in product.factors
+        )
+    )
 
 
-def _multiply(unit: Any, totals: Any, fragments: tuple[Any, Any], rows: range) -> int:
-    """Gives the number of instructions."""
-    a, b = fragments
-    slots = unit.instruction.a.slot_count
-    starts = range(0, len(a[0]), slots)
-    for row in cw.unroll(rows):
-        for start in cw.unroll(starts):
-            for column, fragment in enumerate(b):
-                # With the operands swapped a lane's sums lie along a row, which is how most outputs run.
-                left, right = fragment[start : start + slots], a[row][start : start + slots]
-                totals[row, column] = unit.multiply(left, right, totals[row, column])
-    return len(starts) * len(rows) * len(b) * (4 if unit.dtype.kind == "c" else 1)
-
-
-def _interleave(products: int, *traffic: tuple[str, int]) -> None:
+def _interleave(products: Chores, chores: Chores) -> tuple[Any, ...]:
     """Spread memory instructions among the matrix ones, which leave issue slots free as they run.
 
     The last quarter has none, so that they have landed when the next phase needs them.
     """
-    early = products - products // 4
-    for product in cw.unroll(range(early)):
-        for kind, count in traffic:
-            due = math.ceil((product + 1) * count / early) - math.ceil(product * count / early)
-            if due:
-                amd.schedule_group(kind, due)
-        amd.schedule_group("matrix", 1)
+    early = len(products) - len(products) // 4
+    results: tuple[Any, ...] = ()
     amd.schedule_barrier()
+    for number, chore in enumerate(chores):
+        results += (chore(),)
+        perform(products[number * early // len(chores) : (number + 1) * early // len(chores)])
+        amd.schedule_barrier()
+    perform(products[early if chores else 0 :])
+    amd.schedule_barrier()
+    return results
 
 
-def _swizzle(operand: Operand) -> Swizzle:
-    return "xor" if operand.along == operand.spacing == 1 else "rotating"
+@functools.cache
+def _product_order(rows: int, columns: int, steps: int) -> tuple[tuple[int, ...], ...]:
+    """Quarter by quarter, with all of a fragment's depth at once.
+
+    That keeps LLVM from moving sums between registers. Fragments go in pairs, so that none waits for itself.
+    """
+    halves = [(range(_half(count)), range(_half(count), count)) for count in (rows, columns)]
+    quarters = (list(itertools.product(*quarter)) for quarter in itertools.product(*halves))
+    pairs = (places[first : first + 2] for places in quarters for first in range(0, len(places), 2))
+    return tuple((*place, step) for pair in pairs for step in range(steps) for place in pair)
 
 
-def _run_pipeline(
-    unit: Any, totals: Any, feed: Feed, tiles: Tiles, readers: tuple[_Reader, _Reader], steps: Any
-) -> None:
-    """The first tile is on its way into LDS."""
-    a_reader, b_reader = readers
-    rows = range(totals.shape[0])
-    middle = math.ceil(len(rows) / 2)
-    reads = "shared_load", sum(totals.shape) * _LANE_BYTES[feed.schedule.family] // CHUNK_BYTES
-    refill = ("shared_store", feed.stores), ("global_load", feed.loads)
+def _half(count: int) -> int:
+    return -(-count // 2)
 
-    fetched = feed.fetch(1)
+
+@dataclass(frozen=True)
+class _Wave:
+    unit: Any
+    readers: tuple[Reader, Reader]
+    totals: Any
+    depth: int
+    is_swapped: bool
+    """Whether b is the instruction's left operand, which puts a lane's sums along a row."""
+
+    @property
+    def slices(self) -> range:
+        return range(0, self.depth, fragments.slice_depth(self.unit.instruction, self.unit.dtype))
+
+    def _bundles(self, half: int) -> tuple[tuple[range, ...], ...]:
+        """Of each operand."""
+        every = (reader.bundles for reader in self.readers)
+        return tuple(each[_half(len(each)) :] if half else each[: _half(len(each))] for each in every)
+
+    def reads(self, tiles: Tiles, half: int) -> Chores:
+        """Of half the rows, and then half the columns."""
+        own = tuple(reader.own(tile) for reader, tile in zip(self.readers, tiles, strict=True))
+        return tuple(
+            partial(reader.read, tile, bundle, self.slices)
+            for reader, tile, bundles in zip(self.readers, own, self._bundles(half), strict=True)
+            for bundle in bundles
+        )
+
+    def operands(self, *halves: tuple[Fragments, ...]) -> tuple[Fragments, Fragments]:
+        """From what `reads` gave."""
+        counts = (len(self._bundles(half)[0]) for half in range(len(halves)))
+        parts = tuple((read[:count], read[count:]) for read, count in zip(halves, counts, strict=True))
+        a, b = (
+            tuple(each for part in parts for bundle in part[side] for each in bundle) for side in range(2)
+        )
+        return a, b
+
+    def products(self, operands: tuple[Fragments, Fragments], quarters: tuple[int, int] = (0, 4)) -> Chores:
+        a, b = operands
+        order = _product_order(*self.totals.shape, len(a[0]))
+        start, stop = (len(order) * quarter // 4 for quarter in quarters)
+        return tuple(
+            partial(self._multiply, (row, column), a[row][step], b[column][step])
+            for row, column, step in order[start:stop]
+        )
+
+    def _multiply(self, place: Index, a: Any, b: Any) -> None:
+        left, right = (b, a) if self.is_swapped else (a, b)
+        self.totals[place] = self.unit.multiply(left, right, self.totals[place])
+
+    def multiply_tile(self, tiles: Tiles) -> None:
+        """A slice of the depth at a time. RDNA3's fragments are so large that only half of a's fit beside b's."""
+        (a, b), instruction = self.readers, self.unit.instruction
+        a_tile, b_tile = a.own(tiles[0]), b.own(tiles[1])
+        at_once = _half(len(a.bundles)) if instruction.a.slot_count == instruction.k else len(a.bundles)
+        for start in cw.unroll(self.slices):
+            columns = tuple(each for bundle in b.bundles for each in b.read(b_tile, bundle, (start,)))
+            for first in cw.unroll(range(0, len(a.bundles), at_once)):
+                bundles = a.bundles[first : first + at_once]
+                rows = tuple(each for bundle in bundles for each in a.read(a_tile, bundle, (start,)))
+                amd.wait_for("shared_load")
+                amd.schedule_barrier()
+                for row, column, step in _product_order(len(rows), len(columns), len(rows[0])):
+                    self._multiply((bundles[0][0] + row, column), rows[row][step], columns[column][step])
+                amd.schedule_barrier()
+
+
+def _run_pipeline(wave: _Wave, feed: StagedFeed | CopiedFeed, steps: Steps) -> None:
+    fetched = feed.begin()
+    feed.settle()
     cw.barrier(shared_only=True)
-    first = a_reader.read(0), b_reader.read(0)
-    for step in range(steps):
-        second = a_reader.read(1), b_reader.read(1)
-        _interleave(_multiply(unit, totals, first, rows), reads)
+    first = perform(wave.reads(feed.tiles, 0))
+    for step in range(steps.whole + 1):
+        amd.wait_for("shared_load")
+        reads = wave.reads(feed.tiles_after(step - 1), 1)
+        second = _interleave(wave.products(wave.operands(first), (0, 1)), reads)
         cw.barrier(shared_only=True)
 
-        feed.commit(tiles, fetched)
-        fetched = feed.fetch(step + 2)
-        _interleave(_multiply(unit, totals, second, rows[:middle]), *refill)
+        operands, stores = wave.operands(first, second), feed.stores(fetched)
+        fetched = _interleave(wave.products(operands, (1, 3)), stores + feed.loads(step + 1))[len(stores) :]
+        feed.settle()
         cw.barrier(shared_only=True)
 
-        first = a_reader.read(0), b_reader.read(0)
-        _interleave(_multiply(unit, totals, second, rows[middle:]), reads)
+        reads = wave.reads(feed.tiles_after(step), 0)
+        first = _interleave(wave.products(operands, (3, 4)), reads)
+    amd.wait_for("global_load")  # Even a copy past the last step writes its zeros.
+
+
+def _run_in_turns(wave: _Wave, feed: StagedFeed, steps: Steps) -> None:
+    fetched = feed.begin()
+    cw.barrier(shared_only=True)
+    wave.multiply_tile(feed.tiles)
+    for step in range(steps.whole):
+        cw.barrier(shared_only=True)
+        perform(feed.stores(fetched))
+        fetched = perform(feed.loads(step + 1))
+        cw.barrier(shared_only=True)
+        wave.multiply_tile(feed.tiles)
+
+
+def _run_once(wave: _Wave, feed: StagedFeed) -> None:
+    perform(feed.stores(perform(feed.loads(None))))
+    cw.barrier(shared_only=True)
+    wave.multiply_tile(feed.tiles)
+
+
+def _reader(unit: Any, operand: Operand, side: Side, wave: Any, is_copied: bool) -> Reader:
+    """A tile runs as its operand does if fragments can be read across its lines. Otherwise its loader turns it."""
+    is_across = operand.along == 0 and operand.spacing == 1
+    if is_across and unit.instruction.a.slot_count == 1:
+        side = side._replace(spread=min(side.fragments, CHUNK_BYTES // unit.dtype.itemsize))
+        return Reader(unit.instruction, unit.dtype, side, 0, wave)
+    return Reader(unit.instruction, unit.dtype, side, 0 if is_across and is_copied else 1, wave)
+
+
+def _in_blocks(reader: Reader, epilogue: TileEpilogue) -> Reader:
+    """So that the lanes write to LDS in the widest vectors. A reader's own needs come first."""
+    if reader.along == 0:
+        return reader
+    return replace(reader, side=reader.side.in_blocks(reader.instruction.c, CHUNK_BYTES // epilogue.itemsize))
+
+
+def _suited_to(epilogue: TileEpilogue, a: Reader, b: Reader, room: int) -> tuple[Reader, Reader, bool]:
+    """Readers whose sums lie as the outputs want them, and whether b is to be the instruction's left operand.
+
+    A lane's sums are neighbours along the left operand's side, and lanes are neighbours along the other.
+    """
+    spread = 1 if b.transposes or epilogue.piece else min(b.side.fragments, CHUNK_BYTES // epilogue.itemsize)
+    staged = tuple(output for output in epilogue.outputs if not fills_lines(output, spread))
+    is_swapped = any(output.along == 1 for output in staged)
+    b = _in_blocks(b, epilogue) if is_swapped else replace(b, side=b.side._replace(spread=spread))
+    if staged:
+        # The narrowest strip of the results must fit.
+        fitting = room // (a.side.length * b.side.waves * SIDE * epilogue.itemsize)
+        b = replace(b, side=b.side._replace(spread=min(b.side.spread, 1 << max(fitting.bit_length() - 1, 0))))
+    return _in_blocks(a, epilogue) if staged and not is_swapped else a, b, is_swapped
 
 
 @kernel
@@ -144,22 +263,36 @@ def mfma_wmma_gemm(
     schedule: Annotated[Schedule, cw.constexpr],
 ) -> None:
     cw.occupancy(schedule.occupancy)
-    unit = cw.matrix_unit(schedule.dtype)
-    layout = tile_layout(unit.instruction.c.transposed(), schedule)
-    memory, writer = group_memory(schedule.dtype, schedule.stage_elements, layout, epilogue)
-    tiles = operand_tiles(memory, schedule, along=(1, 1), swizzles=(_swizzle(a), _swizzle(b)))
-    tile = tiling.own_tile(schedule)
-    feed = Feed.of(a, b, tile, tiles, schedule)
+    dtype, unit = schedule.dtype, cw.matrix_unit(schedule.dtype)
+    is_copied = schedule.stages > 1 and can_copy(a, dtype) and can_copy(b, dtype)
+    size = schedule.stage_elements * (2 if is_copied else 1)
 
     wave_row, wave_column = divmod(cw.wave_id(), schedule.waves[1])
-    a_reader = _Reader(tiles[0], unit.instruction, wave_row, schedule.waves[0])
-    b_reader = _Reader(tiles[1], unit.instruction, wave_column, schedule.waves[1])
-    totals = zero_fragments(unit, schedule)
-    feed.commit(tiles, feed.fetch(0))
+    a_reader = _reader(unit, a, Side(schedule.rows, schedule.waves[0]), wave_row, is_copied)
+    b_reader = _reader(unit, b, Side(schedule.columns, schedule.waves[1]), wave_column, is_copied)
+    a_reader, b_reader, is_swapped = _suited_to(
+        epilogue, a_reader, b_reader, max(size * dtype.itemsize, _STAGING_BYTES)
+    )
+    sums = unit.instruction.c.transposed() if is_swapped else unit.instruction.c
+    arrangement = fragments.arrange(sums, a_reader.side, b_reader.side)
+    memory, writer = LineWriter.with_memory(
+        dtype, size, arrangement.layout, epilogue, 0 if is_swapped else b_reader.side.spread
+    )
+
+    tile = tiling.own_tile(schedule)
+    steps = Steps.of(tiling, tile, schedule)
+    readers, tiles = (a_reader, b_reader), operand_tiles(memory, schedule, (a_reader.along, b_reader.along))
+    streams = (
+        Stream.of(a.at_batch(tile.batch), tile.row, tiles[0], steps),
+        Stream.of(b.at_batch(tile.batch), tile.column, tiles[1], steps),
+    )
+    stores = tuple(() if is_copied else (stream.store,) for stream in streams)
+    tiles = tiles[0].suited_to(a_reader.access, *stores[0]), tiles[1].suited_to(b_reader.access, *stores[1])
+    wave = _Wave(unit, readers, zero_fragments(unit, schedule), schedule.depth, is_swapped)
     if schedule.stages == 1:
-        cw.barrier(shared_only=True)
-        for half in cw.unroll(range(2)):
-            _multiply(unit, totals, (a_reader.read(half), b_reader.read(half)), range(totals.shape[0]))
+        _run_once(wave, StagedFeed(streams, tiles))
+    elif schedule.family == "wmma":
+        _run_in_turns(wave, StagedFeed(streams, tiles), steps)
     else:
-        _run_pipeline(unit, totals, feed, tiles, (a_reader, b_reader), tiling.steps)
-    epilogue.finish(totals, layout, cw.local_id(0), tile, writer)
+        _run_pipeline(wave, (CopiedFeed if is_copied else StagedFeed)(streams, tiles), steps)
+    epilogue.finish(arrangement.gather(wave.totals), arrangement.layout, cw.local_id(0), tile, writer)

@@ -70,6 +70,11 @@ class Operand:
     """Such neighbours come in aligned vectors of this many."""
 
     @property
+    def is_in_memory(self) -> bool:
+        """Not so for a subclass, which computes its elements as they are loaded."""
+        return self.__class__ is Operand
+
+    @property
     def grain(self) -> Grain:
         return Grain(self.along, self.spacing, self.run, self.data.dtype.itemsize)
 

@@ -44,10 +44,7 @@ def candidates(product: Product, target: Target) -> list[Schedule]:
         schedules = packed.schedules(dtype) if target.backend == "cpu" else fma.schedules(dtype, target)
         return [replace(each, semiring=product.semiring) for each in schedules]
     if instruction.family in ("mfma", "wmma"):
-        schedules = mfma_wmma.schedules(instruction, dtype)
-        if 0 < product.sizes[3] <= schedules[0].depth:
-            schedules = [replace(each, stages=1) for each in schedules]
-        return _within_registers(schedules, product, target)
+        return _within_registers(mfma_wmma.schedules(instruction, product), product, target)
     by_warps = _within_registers(mma_sync.schedules(dtype), product, target)
     if "warpgroup_matrix" not in target.features:
         return by_warps

@@ -98,11 +98,12 @@ class Tiling:
     steps: Any
     """How many tiles make up one part of the depth."""
     depth: Any
-    rows: Any
-    """How many rows of tiles a matrix has."""
+    whole_bands: Any
     batch: cw.Divisor
     per_batch: cw.Divisor
     per_band: cw.Divisor
+    last_band: cw.Divisor
+    """How many rows of tiles follow the whole bands, if any do."""
 
     @classmethod
     def of(cls, schedule: Schedule, sizes: tuple[int, int, int, int], parts: int) -> "Tiling":
@@ -115,16 +116,18 @@ class Tiling:
             shown = f"{batch} of {rows}x{depth} by {depth}x{columns}"
             raise UnsupportedError(f"a matrix product ({shown}) has too many tiles for one call; split it")
         index = index_type(max(rows, columns, parts * steps * schedule.depth))
-        divisors = map(cw.Divisor.of, (batch, down * across, schedule.band * across))
-        return cls(np.int32(count), np.int32(steps), index(depth), np.uint32(down), *divisors)
+        bands, rest = divmod(down, schedule.band)
+        divisors = map(cw.Divisor.of, (batch, down * across, schedule.band * across, max(rest, 1)))
+        return cls(np.int32(count), np.int32(steps), index(depth), np.uint32(bands), *divisors)
 
     def locate(self, number: Any, schedule: Schedule) -> Tile:
         """A cluster's tiles lie one under another; this is the first."""
         layer, number = divmod(np.uint32(number), self.per_batch)
         part, batch = divmod(layer, self.batch)
         band, number = divmod(number, self.per_band)
-        height = max(min(self.rows - band * schedule.band, schedule.band), 1)
-        column, row = divmod(number, height)
+        column, row = (
+            divmod(number, schedule.band) if band < self.whole_bands else divmod(number, self.last_band)
+        )
         index = self.depth.dtype.type
         first_row = index(band * schedule.band + row) * (schedule.rows * schedule.cluster)
         depth = index(part) * index(self.steps) * schedule.depth

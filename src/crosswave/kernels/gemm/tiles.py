@@ -8,23 +8,23 @@ from typing import Any, Literal
 import crosswave.lang as cw
 from crosswave.kernels.gemm.operands import Grain, Index
 from crosswave.kernels.gemm.schedule import Schedule
+from crosswave.kernels.gemm.swizzles import CHUNK_BYTES, Access, Permutation, Phase, find_permutation
 from crosswave.targets import Layout, Mode
 
 BANK_ROW_BYTES = 128
 """Shared memory serves this much at once, if no two parts fall in one bank."""
-CHUNK_BYTES = 16
 
-Swizzle = Literal["none", "xor", "rotating", "halves"]
+Swizzle = Literal["none", "xor", "halves"] | Permutation
 
 
 @dataclass(frozen=True)
 class SharedTile:
     """A matrix whose lines run along axis `along`.
 
-    A swizzled tile is cut into panels 128 bytes wide, and each line's 16-byte chunks are permuted by its
+    A tile with a named swizzle is cut into panels 128 bytes wide, and each line's 16-byte chunks are permuted by its
     number, so that one chunk from each of eight lines covers all the banks. "xor" is also the arrangement of
-    Hopper's copy engine. "rotating" spreads lines that are eight apart as well, for transposing stores.
-    "halves" exchanges the halves of every other line, for reads that take 64 bytes from each of two.
+    Hopper's copy engine. "halves" exchanges the halves of every other line, for reads that take 64 bytes
+    from each of two. `suited_to` finds a permutation for any other accesses.
     """
 
     memory: Any
@@ -46,7 +46,8 @@ class SharedTile:
         place = self._place(index)
         if self.swizzle == "none":
             return self.origin + place
-        permuted = place & (BANK_ROW_BYTES - CHUNK_BYTES) // self.memory.dtype.itemsize
+        moved = self.swizzle.moved if isinstance(self.swizzle, Permutation) else BANK_ROW_BYTES - CHUNK_BYTES
+        permuted = place & moved // self.memory.dtype.itemsize
         return (self.origin ^ permuted) + (place - permuted)
 
     def _place(self, index: Index) -> Any:
@@ -54,16 +55,40 @@ class SharedTile:
         lines, length = self.shape[1 - self.along], self.shape[self.along]
         if self.swizzle == "none":
             return line * length + position
+        if isinstance(self.swizzle, Permutation):
+            return self.swizzle.apply(line * length + position, self.memory.dtype.itemsize)
         chunk = CHUNK_BYTES // self.memory.dtype.itemsize
         bank_row = BANK_ROW_BYTES // self.memory.dtype.itemsize
         width = min(length, bank_row)
         panel, position = divmod(position, width)
         key = line // (bank_row // width)
-        if self.swizzle == "rotating":
-            key ^= line // 8
-        elif self.swizzle == "halves":
+        if self.swizzle == "halves":
             key *= 4
         return (panel * lines + line) * width + (position ^ key % (width // chunk) * chunk)
+
+    def index_at(self, offset: Any) -> Index:
+        """The element that lies at an offset, in a tile that has a `Permutation`."""
+        assert isinstance(self.swizzle, Permutation)
+        line, position = divmod(
+            self.swizzle.apply(offset, self.memory.dtype.itemsize), self.shape[self.along]
+        )
+        return (position, line) if self.along == 0 else (line, position)
+
+    def suited_to(self, *accesses: Access) -> "SharedTile":
+        """With the permutation under which these accesses have the fewest bank conflicts."""
+        plain, itemsize = replace(self, swizzle=Permutation()), self.memory.dtype.itemsize
+        banks = cw.target().banks
+        phases = tuple(
+            Phase(
+                tuple(
+                    plain._place(access.lanes.thread_origin(lane)) * itemsize for lane in access.peers(banks)
+                ),
+                access.size,
+                access.row_bytes(banks),
+            )
+            for access in accesses
+        )
+        return replace(self, swizzle=find_permutation(phases))
 
     def from_panel(self, index: Index) -> Any:
         """The memory from an element on which the swizzle has no effect, for hardware that applies it itself."""
@@ -113,10 +138,18 @@ class _Direction:
 
 
 @functools.cache
-def divide_tile(shape: tuple[int, int], grain: Grain, tile_along: int, threads: int, lines: int = 1) -> Share:
+def divide_tile(
+    shape: tuple[int, int],
+    grain: Grain,
+    tile_along: int,
+    threads: int,
+    lines: int = 1,
+    whole_lines: bool = False,
+) -> Share:
     """Neighbouring threads take one cache line between them, and then go down the tile.
 
     If the runs cross the shared tile's lines, a thread takes up to `lines` of them, to transpose.
+    With `whole_lines` they follow a line to its end, which touches fewer cache lines where it is not aligned.
     """
     along = grain.along
     spacing = math.gcd(grain.spacing, shape[along])
@@ -128,6 +161,11 @@ def divide_tile(shape: tuple[int, int], grain: Grain, tile_along: int, threads: 
     lines = (between if tile_along == along else across).take(min(lines, each // run.size)).size
 
     modes = [line.take(min(BANK_ROW_BYTES // (run.size * grain.itemsize), threads))]
+    if whole_lines and spacing == 1:
+        # Stores to shared memory that are narrower than a chunk must first fill one.
+        narrow = CHUNK_BYTES // (lines * grain.itemsize) if tile_along != along else 1
+        for direction, most in ((across, max(narrow, 1)), (line, threads)):
+            modes.append(direction.take(min(most, threads // math.prod(mode.size for mode in modes))))
     for direction in (between, across, line):
         modes.append(direction.take(threads // math.prod(mode.size for mode in modes)))
     slots = tuple(direction.take(direction.length) for direction in (line, between, across))
