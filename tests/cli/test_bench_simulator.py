@@ -13,7 +13,9 @@ SAXPY = "saxpy, 2^20 elements"
 def test_it_checks_its_results_and_writes_its_figures(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(bench_simulator, "_JOBS", {SAXPY: bench_simulator._JOBS[SAXPY]})
     monkeypatch.setattr(bench_simulator, "_SCALE", 2)
-    assert bench_simulator.run_simulator_benchmarks(cw.device("sim:gfx942"), tmp_path / "figures.json")
+    assert bench_simulator.run_simulator_benchmarks(
+        cw.device("sim:gfx942"), tmp_path / "figures.json", ["simulator"]
+    )
     assert "the simulator's own speed" in capsys.readouterr().out
     [figures] = json.loads((tmp_path / "figures.json").read_text())["jobs"]
     assert (figures["job"], figures["correct"]) == (SAXPY, True)

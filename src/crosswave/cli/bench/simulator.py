@@ -1,6 +1,7 @@
-"""`crosswave bench` on a simulated device: the simulator's own speed and memory, which say nothing of a GPU's.
+"""`crosswave bench` on a simulated device: counts of machine code, and the simulator's own speed and memory.
 
-Each job runs in new processes with a cache of their own, so that a first run really is one.
+None of it is a GPU's time. Each timed job runs in new processes with a cache of their own, so that a first run
+really is one.
 """
 
 import json
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,9 +20,13 @@ import numpy as np
 
 import crosswave as cw
 from crosswave.cli import timing, workloads
+from crosswave.cli.bench.counts.cases import cases
+from crosswave.cli.bench.counts.comparison import compare, print_comparisons
 from crosswave.cli.tables import print_table
-from crosswave.errors import DeviceError
+from crosswave.errors import ArgumentError, DeviceError
 from crosswave.runtime import Device
+
+SUITES = "counts", "simulator"
 
 _LATER_RUNS = 5
 _SCALE = 10
@@ -174,19 +179,59 @@ def _measure(device: Device, name: str) -> _Figures:
     )
 
 
-def run_simulator_benchmarks(device: Device, output: Path | None) -> bool:
-    """Gives whether every result was right."""
+def _print_speed(device: Device, figures: list[_Figures]) -> None:
     print(
         f"{device}: the simulator's own speed on this host, with checks on. It is not a GPU's.\n", flush=True
     )
-    figures = [_measure(device, name) for name in _JOBS]
     columns = [each.column() for each in figures]
     rows = ([heading, *(column[heading] for column in columns)] for heading in columns[0])
     print_table(["", *(each.job for each in figures)], rows)
-    if output is not None:
-        report = {"device": device.description, "simulated": True, "jobs": list(map(asdict, figures))}
-        output.write_text(json.dumps(report, indent=2) + "\n")
-    return all(each.correct for each in figures)
+
+
+def run_simulator_benchmarks(
+    device: Device,
+    output: Path | None,
+    suites: Sequence[str] = (),
+    only: Sequence[str] = (),
+    quick: bool = False,
+) -> bool:
+    """Gives whether every result was right. Unless they are asked for, most layouts and types are not counted."""
+    if others := [name for name in suites if name not in SUITES]:
+        raise ArgumentError(
+            f"{device} has the suites {' and '.join(SUITES)}, not {others[0]!r}: "
+            "the others need a real device, since its times are not a GPU's"
+        )
+
+    def is_chosen(suite: str, job: str) -> bool:
+        return suite in (suites or SUITES) and (not only or any(part in job for part in only))
+
+    every_case = cases(device.target, quick or not (suites or only))
+    counted = [case for case in every_case if is_chosen("counts", str(case))]
+    timed = [name for name in _JOBS if is_chosen("simulator", name)]
+    if not counted and not timed:
+        raise ArgumentError(f"no job of {', '.join(suites or SUITES)} was chosen")
+
+    report: dict[str, Any] = {"device": device.description, "simulated": True, "counts": [], "jobs": []}
+
+    def record(section: str, entry: dict[str, Any]) -> None:
+        report[section].append(entry)
+        if output is not None:  # After each job, so that an interrupted run loses nothing.
+            output.write_text(json.dumps(report, indent=2) + "\n")
+
+    comparisons, figures = [], []
+    for case in counted:
+        comparisons.append(comparison := compare(case, device))
+        record(
+            "counts", asdict(comparison) | {"ratios": comparison.ratios, "shortfalls": comparison.shortfalls}
+        )
+    if comparisons:
+        print_comparisons(device, comparisons)
+    for name in timed:
+        figures.append(_measure(device, name))
+        record("jobs", asdict(figures[-1]))
+    if figures:
+        _print_speed(device, figures)
+    return all(each.ours.correct for each in comparisons) and all(each.correct for each in figures)
 
 
 def _print_sample(device: str, name: str, scale: str) -> None:
