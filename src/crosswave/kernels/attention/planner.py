@@ -200,7 +200,8 @@ def _plan_tiles(
     )
     launches = _noted(call.launches, schedule)
     if splits > 1:
-        arguments = problem.results, results.out, results.logs
+        batch = 2 if target.backend == "cpu" else 16 if splits <= 32 else 48
+        arguments = problem.results, results.out, results.logs, batch
         merge = prepare_call(
             merge_splits, *arguments, target=target, ndrange=problem.out.shape, group=(1, 1, 1, 64)
         )

@@ -17,6 +17,7 @@ from crosswave.kernels.gemm.problem import Allocate, Product
 from crosswave.kernels.gemm.schedule import Tile, covering
 from crosswave.kernels.gemm.semirings import Semiring
 from crosswave.kernels.layouts import power_of_two_covering
+from crosswave.kernels.overlapping import start_early
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch
 from crosswave.targets import Layout, Mode, Target
@@ -74,6 +75,7 @@ def direct_product(
     schedule: Annotated[DirectSchedule, cw.constexpr],
 ) -> None:
     """The operands' batch is the rows. Each `span` of the depth has its own teams, and its own results."""
+    start_early()
     number, member = divmod(cw.global_id(0), schedule.team)
     part, row = divmod(number, rows)
     a = a.at_batch(row)
