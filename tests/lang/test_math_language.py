@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -95,6 +96,12 @@ def test_contraction_does_not_reach_into_a_function(device):
     assert_identical(np.concatenate(maths.evaluate(device, functions, arguments)), [np.nan, 0])
 
 
+def erfinv(x):
+    if not abs(x) < 1:
+        return x * math.inf if abs(x) == 1 else math.nan
+    return x * math.sqrt(math.pi) / 2 if abs(x) < 1e-6 else NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2)
+
+
 @pytest.mark.parametrize("dtype", [cw.float16, cw.bfloat16])
 @np.errstate(all="ignore")
 def test_half_types_are_within_one_place_everywhere(device, dtype):
@@ -107,6 +114,8 @@ def test_half_types_are_within_one_place_everywhere(device, dtype):
         (lambda x: x ** (1.5 - x)): lambda x: x ** (1.5 - x).astype(dtype).astype(np.float64),
         cw.math.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
         cw.math.erf: np.vectorize(math.erf),
+        cw.math.erfc: np.vectorize(math.erfc),
+        cw.math.erfinv: np.vectorize(erfinv),
         cw.math.rsqrt: lambda x: 1 / np.sqrt(x),
     }
     results = maths.evaluate(device, list(references), [(x,)] * len(references))

@@ -143,12 +143,13 @@ class _Lowering(ThreadLowering):
         function = self.function
         if left.type != "double":
             return scalar.RULES[operation.opcode](function, operation, [left, right])
-        beyond, merge = ("ogt", "and") if operation.opcode == "maximum" else ("olt", "or")
-        is_beyond = function.compare(f"fcmp {beyond}", left, right)
+        beyond, merge = ("gt", "and") if operation.opcode == "maximum" else ("lt", "or")
+        for operand, bound, other in zip(operation.operands, (left, right), (right, left), strict=True):
+            if isinstance(operand, ir.Constant) and abs(operand.number) > 0:
+                return function.select(function.compare(f"fcmp u{beyond}", other, bound), other, bound)
+        is_beyond = function.compare(f"fcmp o{beyond}", left, right)
         wins = function.binary("or", is_beyond, function.compare("fcmp uno", left, left))
         result = function.select(wins, left, right)
-        if any(isinstance(each, ir.Constant) and each.number != 0 for each in operation.operands):
-            return result
         # Equal numbers differ at most in the sign of a zero, and only the bits can settle that.
         bits = (function.cast("bitcast", each, "i64") for each in (left, right))
         tied = function.cast("bitcast", function.binary(merge, *bits), "double")

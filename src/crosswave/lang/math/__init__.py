@@ -21,8 +21,8 @@ i0e = float_function(bessel.i0e)
 i1e = float_function(bessel.i1e)
 
 erf = float_function(error_function.erf, narrow=narrow.erf)
-erfc = float_function(error_function.erfc)
-erfinv = float_function(error_function.erfinv)
+erfc = float_function(error_function.erfc, narrow=narrow.erfc)
+erfinv = float_function(error_function.erfinv, narrow=narrow.erfinv)
 ndtri = float_function(error_function.ndtri)
 
 cosh = float_function(exponentials.cosh, narrow=narrow.cosh)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from crosswave.lang.math import coefficients
-from crosswave.lang.math.exponentials import exp2_parts, exp_parts_of_pair
+from crosswave.lang.math.exponentials import exp2_parts, exp_parts_of_modest_pair
 from crosswave.lang.math.floats import by_type, polynomial, power_of_two, scale
 from crosswave.lang.math.logarithms import log
 from crosswave.lang.math.pairs import as_pair, exact_product, exact_sum
@@ -23,17 +23,16 @@ def erf(x: Any) -> Any:
 def erfc(x: Any) -> Any:
     """1 - erf(x), accurate for large x."""
     size = min(abs(x), by_type(x, 10.25, 27.5))
-    t = (exact_sum(size, -3) / exact_sum(size, 3)).rounded()
-    factor, exponent = exp_parts_of_pair(exact_product(size, -size))
+    t = exact_sum(size, -3).over_modest(exact_sum(size, 3)).rounded()
+    factor, exponent = exp_parts_of_modest_pair(exact_product(size, -size))
     numerator = fma(polynomial(t, coefficients.ERFC), factor, factor)
-    tail = scale((as_pair(numerator) / exact_sum(2 * size, 1)).rounded(), exponent)
+    tail = scale(as_pair(numerator).over_modest(exact_sum(2 * size, 1)).rounded(), exponent)
     return 2 - tail if x < 0 else tail
 
 
-def _erfinv_over_x(complement: Any) -> Any:
-    """erfinv(x) / x, given 1 - x^2."""
-    w = -log(complement)
-    if w < 4:
+def erfinv_over_x(w: Any) -> Any:
+    """erfinv(x) / x, given -log(1 - x^2)."""
+    if not w >= 4:
         return polynomial(w - 2, coefficients.ERFINV_NEAR)
     root = math.sqrt(w)
     if w < 16:
@@ -43,10 +42,10 @@ def _erfinv_over_x(complement: Any) -> Any:
 
 def erfinv(x: Any) -> Any:
     """The inverse of erf."""
-    return rounded_multiply(x, _erfinv_over_x(fma(x, -x, 1)))
+    return rounded_multiply(x, erfinv_over_x(-log(fma(x, -x, 1))))
 
 
 def ndtri(p: Any) -> Any:
     """The quantile of the standard normal distribution."""
     centred = exact_sum(2 * p, -1) * math.sqrt(2)
-    return rounded_multiply(centred.rounded(), _erfinv_over_x(fma(-4 * p, p, 4 * p)))
+    return rounded_multiply(centred.rounded(), erfinv_over_x(-log(fma(-4 * p, p, 4 * p))))

@@ -30,11 +30,11 @@ def _with_limits(x: Any, logarithm: Any) -> Any:
 
 
 def log_of_pair(x: Pair, doublings: Any = None) -> Any:
-    """log(x * 2^doublings)."""
+    """log(x * 2^doublings), for an `x` that is not subnormal."""
     t, count = _reduce(x.high)
     if doublings is not None:
         count += doublings
-    return _with_limits(x.high, fma(count, math.log(2), t + (_tail(t) + x.low / x.high)))
+    return _with_limits(x.high, fma(count, math.log(2), t + fma(x.low, rough_inverse(x.high), _tail(t))))
 
 
 def log(x: Any) -> Any:
@@ -83,8 +83,7 @@ def log_at_limits(x: Any, logarithm: Pair) -> Pair:
 def precise_log_of_ordinary(x: Any) -> Pair:
     t, count = _reduce(x)
     # log(1 + t) = 2 atanh(s) = 2 s + s^3 (2/3 + ...)
-    divisor = ordered_sum(2, t)
-    s = as_pair(t).divided(divisor, rough_inverse(divisor.high))
+    s = as_pair(t).over_modest(ordered_sum(2, t))
     square = s * s
     two_thirds = constant(x, coefficients.TWO_THIRDS)
     higher = square.rounded() * polynomial(square.high, coefficients.PRECISE_LOG)
@@ -115,10 +114,12 @@ def asinh(x: Any) -> Any:
 
 def acosh(x: Any) -> Any:
     """The inverse hyperbolic cosine."""
-    return math.nan if x < 1 else _log_of_root_sum(x, -1)
+    logarithm = _log_of_root_sum(max(x, 1), -1)
+    return math.nan if x < 1 else logarithm
 
 
 def atanh(x: Any) -> Any:
     """The inverse hyperbolic tangent."""
-    ratio = exact_sum(1, abs(x)) / exact_sum(1, -abs(x))
+    size = min(abs(x), 2)
+    ratio = ordered_sum(1, size).over_modest(ordered_sum(1, -size))
     return x if abs(x) < format_of(x.dtype).root_epsilon else math.copysign(0.5 * log_of_pair(ratio), x)

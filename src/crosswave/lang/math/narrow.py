@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crosswave.lang.casts import bitcast
-from crosswave.lang.math import coefficients, powers, trigonometry
+from crosswave.lang.math import coefficients, error_function, powers, trigonometry
 from crosswave.lang.math.floats import nearest_whole, odd_series, polynomial
 from crosswave.lang.math.rules import approximate
 from crosswave.lang.primitives import fma, rounded_multiply
@@ -61,6 +61,17 @@ def erf(x: Any) -> Any:
     near = fma(polynomial(x * x, coefficients.ERF_NEAR), size, size)
     far = 1 - approximate("exp2", polynomial(min(size, 4) - 1, coefficients.ERF_FAR))
     return math.copysign(np.where(size < 1, near, far), x)
+
+
+def erfc(x: Any) -> Any:
+    size = min(abs(x), 10.25)
+    series = 1 + polynomial((size - 3) * approximate("reciprocal", size + 3), coefficients.ERFC)
+    tail = rounded_multiply(series * approximate("reciprocal", 2 * size + 1), exp(-size * size))
+    return 2 - tail if x < 0 else tail
+
+
+def erfinv(x: Any) -> Any:
+    return rounded_multiply(x, error_function.erfinv_over_x(approximate("log2", fma(x, -x, 1)) * -math.log(2)))
 
 
 def _log_of(x: Any, excess: Any) -> Any:

@@ -3,11 +3,11 @@
 An infinity or an overflow leaves `high` as plain arithmetic would, and NaN in `low`.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from crosswave.lang.math.floats import Table, by_type
+from crosswave.lang.math.rules import rough_inverse, rough_root
 from crosswave.lang.primitives import fma, rounded_multiply
 
 
@@ -39,18 +39,22 @@ class Pair:
         return Pair(product.high, fma(self.low, other, product.low))
 
     def __truediv__(self, other: "Pair") -> "Pair":
-        return self.divided(other, 1 / other.high)
+        return self._divided(other, 1 / other.high)
 
-    def divided(self, other: "Pair", inverse: Any) -> "Pair":
-        """`inverse` is that of `other`, to within an ulp or two."""
+    def over_modest(self, other: "Pair") -> "Pair":
+        """A quicker division, by a number far from the type's limits."""
+        return self._divided(other, rough_inverse(other.high))
+
+    def _divided(self, other: "Pair", inverse: Any) -> "Pair":
         quotient = rounded_multiply(self.high, inverse)
         rest = fma(-quotient, other.high, self.high) + fma(-quotient, other.low, self.low)
         return Pair(quotient, rest * inverse)
 
     def sqrt(self) -> "Pair":
-        root = math.sqrt(self.high)
+        """Of zero, or of a number far from the type's limits."""
+        root = rough_root(self.high)
         rest = fma(-root, root, self.high) + self.low
-        return Pair(root, rest / (root + root) if root > 0 else 0)
+        return Pair(root, rest * rough_inverse(root + root) if root > 0 else 0)
 
     def normalised(self) -> "Pair":
         return ordered_sum(self.high, self.low)

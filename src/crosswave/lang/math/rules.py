@@ -1,6 +1,7 @@
 """Applies the library's functions, which are written for float32 and float64, to numbers of any kind."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,8 +44,16 @@ def approximate(name: str, x: Any) -> Any:
 
 def rough_inverse(x: Any) -> Any:
     """1 / x to within an ulp, for an `x` far from the type's limits. A GPU's own division is a dozen instructions."""
-    has_instruction = x.dtype == FLOAT32 and "fast_math" in target().features
-    return approximate("reciprocal", x) if has_instruction else 1 / x
+    return approximate("reciprocal", x) if _has_approximations(x) else 1 / x
+
+
+def rough_root(x: Any) -> Any:
+    """The same for a square root."""
+    return approximate("sqrt", x) if _has_approximations(x) else math.sqrt(x)
+
+
+def _has_approximations(x: Any) -> bool:
+    return x.dtype == FLOAT32 and "fast_math" in target().features
 
 
 def fitting(kind: Kind, function: Rule, narrow: Rule) -> Rule:

@@ -10,6 +10,7 @@ from crosswave.lang.math import coefficients
 from crosswave.lang.math.angles import reduce_angle
 from crosswave.lang.math.floats import format_of, odd_series, polynomial
 from crosswave.lang.math.pairs import Pair, constant, ordered_sum
+from crosswave.lang.math.rules import rough_inverse
 from crosswave.lang.primitives import fma, rounded_multiply
 
 
@@ -44,7 +45,7 @@ def tangent(quarters: Any, rest: Pair) -> Any:
     square = rest.high * rest.high
     series = square * polynomial(square, coefficients.TAN)
     near = ordered_sum(rest.high, fma(series, rest.high, fma(square, rest.low, rest.low)))
-    inverse = -1 / near.high
+    inverse = rough_inverse(-near.high)
     shortfall = fma(inverse, near.low, fma(inverse, near.high, 1))
     return fma(inverse, shortfall, inverse) if quarters & 1 else near.high
 
