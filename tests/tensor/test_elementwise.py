@@ -233,6 +233,26 @@ def test_random_shapes_strides_and_types(device, seed):
     assert_same(getattr(cw, name)(*operands, out=out), expected)
 
 
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((30, 3, 17, 49), (0, 3, 2, 1)),
+        ((300, 16, 7, 2), (0, 3, 2, 1)),
+        ((150, 160, 3), (1, 0, 2)),
+        ((17, 4001), (1, 0)),
+    ],
+)
+def test_large_permutations_of_short_axes(device, shape, order):
+    generator = np.random.default_rng(0)
+    host, other = (generator.integers(1, 1000, shape).astype(np.int16) for _ in range(2))
+    arrays = host, np.ascontiguousarray(other.transpose(order))
+
+    def function(x, y):
+        return x.transpose(order) - y
+
+    assert_same(cw.jit(function)(*on(device, *arrays)), function(*arrays))
+
+
 def test_the_cpu_transposes_squares_that_hang_over_the_edges():
     host = small_integers(0, (259, 255), np.complex64, limit=99)
     assert_same(on("cpu", host)[0].T.copy(), host.T)

@@ -1,5 +1,6 @@
 """What the memory-bound kernels share: walking strided arrays in step, and moving runs of their elements."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -39,6 +40,22 @@ def fewest_axes(views: Sequence[View], axes: Iterable[int], leader: int | None =
         view.restrided(tuple(sizes), strides)
         for view, strides in zip(views, zip(*steps, strict=True), strict=True)
     ]
+
+
+def divisors_of(shape: Sequence[int]) -> tuple[cw.Divisor, ...]:
+    """For counting through several axes as one."""
+    # Past the end a work-item still works out an index, which it does not use.
+    wide = math.prod(shape) >= 1 << 30
+    return tuple(cw.Divisor.of(size, wide) for size in shape[1:])
+
+
+def digits_of(number: Any, divisors: tuple[cw.Divisor, ...]) -> tuple[Any, ...]:
+    """The index that has this number in C order."""
+    digits: tuple[Any, ...] = ()
+    for divisor in reversed(divisors):
+        number, digit = divmod(number, divisor)
+        digits = (digit, *digits)
+    return (number, *digits)
 
 
 def takes_vectors(view: View) -> bool:

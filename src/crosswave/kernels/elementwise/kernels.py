@@ -4,14 +4,15 @@ A GPU reaches its bandwidth only with many bytes in flight, so it takes several.
 store, since an output may also be an input.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import crosswave.lang as cw
-from crosswave.kernels.layouts import load_run, store_run
+from crosswave.kernels.layouts import digits_of, divisors_of, load_run, store_run
 from crosswave.launch import kernel
 
 Function: TypeAlias = Callable[..., tuple[Any, ...]]
@@ -37,6 +38,22 @@ class Work:
             store_run(array, index, tuple(each[number] for each in results))
 
 
+class Span(NamedTuple):
+    """Neighbouring axes that a launch counts as one, so that short ones leave no lanes idle."""
+
+    length: Any
+    divisors: tuple[cw.Divisor, ...]
+
+    @classmethod
+    def of(cls, shape: Sequence[int]) -> "Span":
+        return cls(math.prod(shape), divisors_of(shape))
+
+
+def _index(spans: tuple[Span, ...], numbers: tuple[Any, ...]) -> tuple[Any, ...]:
+    pairs = zip(numbers, spans, strict=True)
+    return tuple(digit for number, span in pairs for digit in digits_of(number, span.divisors))
+
+
 def _ids(work: Work) -> tuple[Any, ...]:
     return tuple(cw.global_id(axis) for axis in range(work.outputs[0].ndim))
 
@@ -55,17 +72,65 @@ def elementwise(work: Work, width: Annotated[int, cw.constexpr]) -> None:
 
 @kernel
 def elementwise_spread(
-    work: Work, axis: Annotated[int, cw.constexpr], count: Annotated[int, cw.constexpr]
+    work: Work,
+    spans: tuple[Span, ...],
+    axis: Annotated[int, cw.constexpr],
+    count: Annotated[int, cw.constexpr],
 ) -> None:
     """For arrays that take no vectors. A work-item's elements are far apart, so that a wave's are together."""
-    ids, length = _ids(work), work.outputs[0].shape[axis]
-    indices = tuple(
-        (*ids[:axis], ids[axis] + each * cw.ndrange(axis), *ids[axis + 1 :]) for each in range(count)
+    ids = tuple(cw.global_id(each) for each in range(len(spans)))
+    numbers = tuple(ids[axis] + each * cw.ndrange(axis) for each in range(count))
+    places = tuple(
+        (_index(spans, (*ids[:axis], number, *ids[axis + 1 :])), number < spans[axis].length)
+        for number in numbers
     )
-    loaded = tuple(work.load(index, 1, index[axis] < length) for index in indices)
-    for index, runs in zip(indices, loaded, strict=True):
-        if index[axis] < length:
+    loaded = tuple(work.load(index, 1, inside) for index, inside in places)
+    for (index, inside), runs in zip(places, loaded, strict=True):
+        if inside:
             work.store(index, 1, runs)
+
+
+@kernel
+def elementwise_tiles(
+    work: Work,
+    spans: tuple[Span, ...],
+    height: Annotated[int, cw.constexpr],
+    turned: Annotated[tuple[bool, ...], cw.constexpr],
+) -> None:
+    """For inputs that lie another way and take no vectors. A group turns a tile of each in shared memory."""
+    last = len(spans) - 1
+    outer = tuple(cw.global_id(axis) for axis in range(last - 1))
+    lines, width = cw.group_size(last - 1), cw.group_size(last)
+    top, left = cw.group_id(last - 1) * height, cw.group_id(last) * width
+
+    def corners(count: int, length: int) -> tuple[Any, ...]:
+        line, lane = cw.local_id(last - 1), cw.local_id(last)
+        return tuple((line + y, lane + x) for y in range(0, count, lines) for x in range(0, length, width))
+
+    def place(y: Any, x: Any) -> tuple[Any, Any]:
+        inside = (top + y < spans[-2].length) & (left + x < spans[-1].length)
+        return _index(spans, (*outer, top + y, left + x)), inside
+
+    def fetch(array: Any, y: Any, x: Any) -> Any:
+        index, inside = place(y, x)
+        return load_run(array, index, 1, False, inside)
+
+    def elements(array: Any, is_turned: bool) -> tuple[Any, ...]:
+        if not is_turned:
+            return tuple(fetch(array, y, x) for y, x in corners(height, width))
+        # A word of padding puts the elements of a column in different banks.
+        board = cw.shared((width, height + max(4 // array.dtype.itemsize, 1)), array.dtype)
+        fetched = tuple(fetch(array, y, x) for x, y in corners(width, height))
+        for corner, (element,) in zip(corners(width, height), fetched, strict=True):
+            board[corner] = element
+        cw.barrier(shared_only=True)
+        return tuple((board[x, y],) for y, x in corners(height, width))
+
+    loaded = tuple(elements(*pair) for pair in zip(work.inputs, turned, strict=True))
+    for corner, *runs in zip(corners(height, width), *loaded, strict=True):
+        index, inside = place(*corner)
+        if inside:
+            work.store(index, 1, tuple(runs))
 
 
 @kernel

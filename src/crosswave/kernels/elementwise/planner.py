@@ -1,26 +1,36 @@
 """Chooses an elementwise kernel, the order of the axes and the shape of a group, from how the arrays lie."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from crosswave.kernels.elementwise.kernels import (
     Function,
+    Span,
     Work,
     elementwise,
     elementwise_blocks,
     elementwise_spread,
     elementwise_squares,
+    elementwise_tiles,
 )
 from crosswave.kernels.layouts import VECTOR_BYTES, fewest_axes, power_of_two_covering, takes_vectors
 from crosswave.launch import Kernel, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Target
 
+Shape = tuple[int, ...]
+
 _GROUP = 256
 _SIDE = 16
 _BLOCK_GROUP = (32, 8)
+_TILE_GROUP = (8, 32)
+_MOST_TURNED = 3
+_LONG_SPAN = 256
+_SECTOR_BYTES = 32
+_SHORTEST_TILED = 24
+_LEAST_USEFUL_SHARE = 0.7
 _SPREAD = 4
 # Fewer elements than this cannot fill a GPU even at one for each work-item, and do not repay a longer kernel.
 _LARGE = 1 << 16
@@ -35,6 +45,8 @@ class _Choice:
     """How many elements a work-item takes along the last axes."""
     group: tuple[int, ...] | None = None
     """Its last axes, where the automatic shape would not do."""
+    shape: tuple[int, ...] | None = None
+    """The launch's, in elements, where it is not the arrays'."""
 
 
 def plan_elementwise(
@@ -47,11 +59,13 @@ def plan_elementwise(
     """The views all have one shape, and the function's results have the outputs' dtypes."""
     if outputs[0].size == 0:
         return ()
-    choose = _choose_for_cpu if target.backend == "cpu" else _choose_for_gpu
-    choice = choose(fewest_axes([*outputs, *inputs], range(outputs[0].ndim)), target)
+    views = fewest_axes([*outputs, *inputs], range(outputs[0].ndim))
+    choice = (
+        _choose_for_cpu(views, target) if target.backend == "cpu" else _choose_for_gpu(views, len(outputs))
+    )
     outputs, inputs = tuple(choice.views[: len(outputs)]), tuple(choice.views[len(outputs) :])
     work = Work(function, outputs, inputs, tuple(scalars), tuple(view.strides[-1] == 0 for view in inputs))
-    shape = outputs[0].shape
+    shape = choice.shape or outputs[0].shape
     block = (1,) * (len(shape) - len(choice.block)) + choice.block
     counts = tuple(-(-size // taken) for size, taken in zip(shape, block, strict=True))
     group = None if choice.group is None else (1,) * (len(shape) - len(choice.group)) + choice.group
@@ -98,23 +112,83 @@ def _snug_group(shape: tuple[int, ...]) -> tuple[int, ...]:
     return group
 
 
-def _choose_for_gpu(views: list[View], target: Target) -> _Choice:
-    is_large = views[0].size >= _LARGE
-    group = None
-    if crossed := _crossed(views, 2 if is_large else _SIDE):
-        if is_large and (blocks := _in_blocks(crossed)):
-            return blocks
-        # A group that is as square as it can be uses the whole of each cache line in both directions.
-        views, (*_, rows, columns) = crossed, crossed[0].shape
-        along = min(power_of_two_covering(columns), max(_GROUP // power_of_two_covering(rows), _SIDE))
-        group = (_GROUP // along, along)
-    width = 1 if crossed else _vector_width(views)
-    if width > 1 or not is_large:
-        return _Choice(elementwise, views, (width,), (width,), group)
+def _choose_for_gpu(views: list[View], outputs: int) -> _Choice:
+    crossed, width = _crossed(views, _SIDE), _vector_width(views)
+    if views[0].size < _LARGE:
+        if crossed:
+            return _Choice(elementwise, crossed, (1,), (1,), (_SIDE, _SIDE))
+        return _Choice(elementwise, views, (width,), (width,))
+    if choice := (crossed and _in_blocks(crossed)) or _across_and_down(views, outputs):
+        return choice
+    if width > 1:
+        return _Choice(elementwise, views, (width,), (width,))
     shape = views[0].shape
-    axis = len(shape) - 1 if shape[-1] >= _SPREAD * _SIDE else shape.index(max(shape))
-    count = min(_SPREAD, shape[axis])
-    return _Choice(elementwise_spread, views, (axis, count), (count, *(1,) * (len(shape) - 1 - axis)), group)
+    return _spread(*_in_spans(views, _enough(shape, reversed(range(len(shape))))))
+
+
+def _nearest_axes(view: View) -> list[int]:
+    """Those along which it moves, nearest first, without a last axis that is less than a sector."""
+    moving = (axis for axis in range(view.ndim) if view.strides[axis])
+    axes = sorted(moving, key=lambda axis: abs(view.strides[axis]))
+    is_short = axes[:1] == [view.ndim - 1] and view.shape[-1] * view.dtype.itemsize < _SECTOR_BYTES
+    return axes[1:] if is_short else axes
+
+
+def _across_and_down(views: list[View], outputs: int) -> _Choice | None:
+    """If the arrays lie different ways, one span runs as the first does, and another as one that differs."""
+    shape, natural = views[0].shape, _nearest_axes(views[0])
+    orders = (_nearest_axes(view) for view in views if 0 not in view.strides[-2:])
+    order = next((each for each in orders if each and natural and each[0] < natural[0]), None)
+    if order is None:
+        return None
+    along = _enough(shape, range(len(shape) - 1, order[0], -1))
+    rows, columns = shape[order[0]], math.prod(shape[axis] for axis in along)
+    if columns < _SHORTEST_TILED:
+        return None  # Going straight through, a wave comes back to each cache line at once.
+    laid, shapes = _in_spans(views, _enough(shape, (axis for axis in order if axis not in along)), along)
+    turned = tuple(view.strides[order[0]] == 1 for view in views)
+    if rows >= _SIDE and 0 < sum(turned) <= _MOST_TURNED and not any(turned[:outputs]):
+        return _in_tiles(laid, shapes, turned[outputs:])
+    # A group that is as square as it can be uses the whole of each cache line in both directions.
+    lanes = min(power_of_two_covering(columns), max(_GROUP // power_of_two_covering(rows), 2 * _SIDE))
+    return _spread(laid, shapes, (_GROUP // lanes, lanes))
+
+
+def _enough(shape: Shape, axes: Iterable[int]) -> list[int]:
+    """The first few of these axes, in reverse, that make a span so long that its padding does not matter."""
+    taken: list[int] = []
+    for axis in axes:
+        if math.prod(shape[each] for each in taken) < _LONG_SPAN:
+            taken.insert(0, axis)
+    return taken
+
+
+def _in_spans(views: list[View], *last: list[int]) -> tuple[list[View], list[Shape]]:
+    """The views with these sets of axes last, and the shape of each span. Any other axis is a span alone."""
+    taken = [axis for axes in last for axis in axes]
+    outer = [axis for axis in range(views[0].ndim) if axis not in taken]
+    shapes = [tuple(views[0].shape[axis] for axis in axes) for axes in (*zip(outer), *last)]
+    return [view.transpose((*outer, *taken)) for view in views], shapes
+
+
+def _spread(views: list[View], shapes: list[Shape], group: Shape | None = None) -> _Choice:
+    shape = tuple(map(math.prod, shapes))
+    axis = shape.index(max(shape))
+    block = (_SPREAD, *(1,) * (len(shape) - 1 - axis))
+    return _Choice(
+        elementwise_spread, views, (tuple(map(Span.of, shapes)), axis, _SPREAD), block, group, shape
+    )
+
+
+def _in_tiles(views: list[View], shapes: list[Shape], turned: tuple[bool, ...]) -> _Choice:
+    *outer, rows, columns = map(math.prod, shapes)
+    lines, lanes = _TILE_GROUP
+    is_narrow = all(view.dtype.itemsize <= 4 for view in views)
+    height = 2 * lanes if is_narrow and rows >= _LONG_SPAN else lanes
+    # Whole groups, as every work-item takes part in the turning.
+    shape = (*outer, rows + -rows % height, columns + -columns % lanes)
+    options = tuple(map(Span.of, shapes)), height, turned
+    return _Choice(elementwise_tiles, views, options, (height // lines, 1), _TILE_GROUP, shape)
 
 
 def _turned(views: list[View]) -> tuple[list[View], tuple[bool, ...]]:
@@ -131,7 +205,10 @@ def _in_blocks(views: list[View]) -> _Choice | None:
     height = min(VECTOR_BYTES // max(view.dtype.itemsize for view in views), 8)
     width = min(height, 4)
     movable = all(takes_vectors(view) for view in laid if view.strides[-1])
-    if height == 1 or min(rows, columns) < _SIDE or rows % height or columns % width or not movable:
+    if height == 1 or rows % height or columns % width or not movable:
+        return None
+    padded = (rows + -rows % (height * _BLOCK_GROUP[0])) * (columns + -columns % (width * _BLOCK_GROUP[1]))
+    if rows * columns < _LEAST_USEFUL_SHARE * padded:
         return None
     return _Choice(elementwise_blocks, laid, (height, width, turned), (height, width), _BLOCK_GROUP)
 

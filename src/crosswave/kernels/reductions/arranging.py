@@ -4,7 +4,13 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from crosswave.kernels.layouts import VECTOR_BYTES, fewest_axes, power_of_two_covering, takes_vectors
+from crosswave.kernels.layouts import (
+    VECTOR_BYTES,
+    divisors_of,
+    fewest_axes,
+    power_of_two_covering,
+    takes_vectors,
+)
 from crosswave.kernels.reductions.operators import Operator
 from crosswave.kernels.reductions.problems import Problem
 from crosswave.kernels.reductions.relay import can_relay
@@ -17,8 +23,8 @@ from crosswave.targets import Target
 Shape = tuple[int, ...]
 
 _GROUP = 256
-# Enough groups on each multiprocessor that the last ones to finish leave little of the chip idle.
-_GROUPS_TO_FILL = 16
+# As many as a multiprocessor holds at once. More would add a round that is partly empty, and more to combine.
+_GROUPS_TO_FILL = 6
 # A second launch costs about as much as this many steps of an ordinary group.
 _LEAST_STEPS_TO_SPLIT = 16
 # Rounding error grows with the length of the chain that one work-item adds up.
@@ -28,6 +34,10 @@ _NARROWEST_BLOCK = 8
 _UNALIGNED_BLOCK_BYTES = 256
 # Such a row has a work-item for each element of its ends.
 _SHORTEST_WITH_ENDS = 512
+_COMBINING_DEPTH = 8
+# Problems of fewer elements would rather share a kernel than have the one that fits best.
+_LARGE = 1 << 18
+_SHORT_PIECE_BYTES = 64
 _MOST_HELD_BYTES = 128
 _MOST_SHARED_BYTES = 32 * 1024
 _CPU_ELEMENTS_TO_SHARE = 1 << 16
@@ -56,9 +66,12 @@ def arrange(
     if target.backend == "cpu":
         tile = _cpu_tile(length, across, width, target)
     elif across:
-        tile = _tile_across(problem, count, length, width, multiprocessors)
+        tile = _tile_across(problem, row_shape, length, width, multiprocessors)
     else:
         tile = _tile_along(problem, length, width, target, rereads=problem.walks > 1 and not scans)
+        # Padding costs as much arithmetic as elements do.
+        if tile.whole and not scans and problem.arrays[0].size >= _LARGE:
+            tile = dataclasses.replace(tile, depth=-(-length // tile.lanes), snug=True)
 
     blocks, steps = -(-count // tile.rows), -(-length // tile.step)
     splits = 1 if tile.whole else _splits(problem, tile, blocks, steps, target, multiprocessors)
@@ -80,6 +93,19 @@ def arrange(
         ends=ends,
     )
     return Arrangement(problem, rows, blocks, -(-length // chunk))
+
+
+def for_combining(arrangement: Arrangement, target: Target) -> Arrangement:
+    """For a last launch that only combines what the groups found. It is all waiting, so it takes few steps."""
+    problem, rows, blocks, splits = arrangement
+    if target.backend == "cpu" or not rows.tile.across:
+        return Arrangement(problem, rows, blocks, 1)
+    depth = min(rows.tile.depth, _COMBINING_DEPTH)
+    lanes = min(power_of_two_covering(-(-splits // depth)), _GROUP)
+    tile = dataclasses.replace(rows.tile, rows=_GROUP // lanes, lanes=lanes, depth=depth)
+    return Arrangement(
+        problem, dataclasses.replace(rows, tile=tile, unbroken=1), -(-rows.count // tile.rows), 1
+    )
 
 
 def _oriented(
@@ -120,10 +146,7 @@ def _with_arrays(problem: Problem, arrays: list[View]) -> Problem:
 
 
 def _divisors(shape: Shape, width: int) -> tuple[Divisor, ...]:
-    # Past the end of a row a work-item still works out an index, which it does not use.
-    wide = math.prod(shape) >= 1 << 30
-    sizes = (*shape[:-1], shape[-1] // width)
-    return tuple(Divisor.of(size, wide) for size in sizes[1:])
+    return divisors_of((*shape[:-1], shape[-1] // width))
 
 
 def _operators(problem: Problem) -> list[Operator]:
@@ -174,14 +197,17 @@ def _depth(problem: Problem, width: int) -> int:
     return max(depth // power_of_two_covering(-(-problem.reduced // 2) or 1), 1)
 
 
-def _tile_across(problem: Problem, count: int, length: int, width: int, multiprocessors: int) -> Tile:
+def _tile_across(problem: Problem, row_shape: Shape, length: int, width: int, multiprocessors: int) -> Tile:
+    count, itemsize = math.prod(row_shape) // width, min(view.dtype.itemsize for view in problem.arrays)
     depth = min(_depth(problem, width), power_of_two_covering(length))
     # Narrower blocks are more, and leave less to be combined between groups.
     rows = _NARROWEST_BLOCK * (4 if count >= 32 * multiprocessors else 1)
     if width == 1:
         # The block may start anywhere in a cache line, and must be wide beside the part that it wastes.
-        rows = min(_UNALIGNED_BLOCK_BYTES // min(view.dtype.itemsize for view in problem.arrays), _GROUP // 2)
-    rows = min(power_of_two_covering(count), rows)
+        rows = min(_UNALIGNED_BLOCK_BYTES // itemsize, _GROUP // 2)
+    # Where only a few rows lie side by side, what follows them in memory is their next elements.
+    neighbours = row_shape[-1] // width if row_shape[-1] * itemsize < _SHORT_PIECE_BYTES else count
+    rows = min(power_of_two_covering(neighbours), rows)
     lanes = min(power_of_two_covering(-(-length // depth)), _GROUP // rows)
     return Tile(_GROUP // lanes, lanes, depth, width, across=True, whole=lanes * depth >= length)
 
@@ -189,7 +215,7 @@ def _tile_across(problem: Problem, count: int, length: int, width: int, multipro
 def _tile_along(problem: Problem, length: int, width: int, target: Target, rereads: bool) -> Tile:
     # Four vectors side by side use whole sectors of the cache. Shorter rows do that by lying together.
     depth = min(
-        _depth(problem, width), power_of_two_covering(length if length * width <= 8 else -(-length // 4))
+        _depth(problem, width), power_of_two_covering(length if length * width <= 4 else -(-length // 4))
     )
     lanes = power_of_two_covering(-(-length // depth))
     most = target.largest_group if rereads else _GROUP
@@ -201,6 +227,8 @@ def _tile_along(problem: Problem, length: int, width: int, target: Target, rerea
     elif rereads and depth * len(problem.inputs) < 4:
         # Nothing is held, so the registers can go to loads.
         lanes, depth = lanes // 2, 2 * depth
+    if rereads and lanes == 2 * target.wave_size and 2 * depth * held <= _MOST_HELD_BYTES:
+        lanes, depth = lanes // 2, 2 * depth  # One wave needs no barrier.
     return Tile(max(_GROUP // lanes, 1), min(lanes, most), depth, width, across=False, whole=lanes <= most)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import crosswave.lang as cw
 from crosswave.kernels.layouts import load_run, store_run
-from crosswave.kernels.reductions.arranging import Arrangement, arrange
+from crosswave.kernels.reductions.arranging import Arrangement, arrange, for_combining
 from crosswave.kernels.reductions.operators import Operator, State, choose
 from crosswave.kernels.reductions.problems import Allocator, Pass, Problem
 from crosswave.kernels.reductions.walking import Column, Rows
@@ -30,14 +30,14 @@ def reduce_rows(
     """`finished` holds what earlier launches found. With `unfinished`, this one stops after the next pass."""
     height = rows.tile.height
     known = tuple((*elements, *problem.scalars) for elements in rows.load_for_rows(problem.row_inputs))
-    held = rows.load(problem.inputs, 0) if rows.tile.whole else None
+    held = rows.load(problem.inputs, rows.columns(0)) if rows.tile.whole else None
     for number, current in enumerate(problem.passes):
         operators = current.operators
         if number < len(finished):
             states = resume(rows, operators, finished[number], len(finished[number][0][0]))
         else:
             stores = problem.stores_early and number == len(problem.passes) - 1
-            states = _walk(problem, rows, current, known, held, stores)
+            states = _walk(problem, rows, number, known, held, stores)
         states = rows.tile.fold(operators * height, states)
         if unfinished is not None and number == len(finished):
             _suspend(rows, states, unfinished)
@@ -47,8 +47,8 @@ def reduce_rows(
         )
         count = len(operators)
         known = tuple((*known[row], *totals[row * count : (row + 1) * count]) for row in range(height))
-    if problem.walks > len(problem.passes):
-        _walk(problem, rows, Pass(_nothing, ()), known, held, stores=True)
+    if problem.walks > len(problem.passes) and rows.has_row():
+        _walk(problem, rows, len(problem.passes), known, held, stores=True)
     if (rows.tile.lane() == 0) & (cw.group_id(0) == 0):
         rows.store(problem.row_outputs, None, tuple(problem.row_function(*each) for each in known))
 
@@ -58,10 +58,11 @@ def _nothing(*values: Any) -> tuple[()]:
 
 
 def _walk(
-    problem: Problem, rows: Rows, current: Pass, known: tuple[Any, ...], held: Any, stores: bool
+    problem: Problem, rows: Rows, number: int, known: tuple[Any, ...], held: Any, stores: bool
 ) -> tuple[State, ...]:
     """This work-item's state for each of its rows, and within that for each operator."""
     tile = rows.tile
+    current = problem.passes[number] if number < len(problem.passes) else Pass(_nothing, ())
     operators = current.operators * tile.height
 
     def visit(rows: Rows, column: Column, vector: tuple[Any, ...]) -> tuple[State, ...]:
@@ -70,26 +71,39 @@ def _walk(
             rows.store(problem.outputs, column, tuple(problem.function(*each) for each in arguments))
         return _fold_vector(rows, current, column, tuple(current.function(*each) for each in arguments))
 
+    def step(states: tuple[State, ...], columns: tuple[Column, ...]) -> tuple[State, ...]:
+        vectors = zip(columns, _elements(problem, rows, columns, held), strict=True)
+        found = tuple(visit(rows, column, vector) for column, vector in vectors)
+        return tuple(
+            operator.combine(state, operator.combine_all(more, in_order=True), in_order=True)
+            for operator, state, more in zip(operators, states, zip(*found, strict=True), strict=True)
+        )
+
     states = tuple(operator.identity() for operator in operators)
     if rows.ends is not None:
         singles, loose = rows.loose_element()
         element = singles.load_at(problem.inputs, loose)
-    for start in rows.starts(0 if tile.whole else cw.group_id(0)):
-        vectors = zip(rows.columns(start), _elements(problem, rows, start, held), strict=True)
-        found = tuple(visit(rows, column, vector) for column, vector in vectors)
-        states = tuple(
-            operator.combine(state, operator.combine_all(more, in_order=True), in_order=True)
-            for operator, state, more in zip(operators, states, zip(*found, strict=True), strict=True)
-        )
+    if tile.whole:
+        states = step(states, rows.columns(0))
+    elif rows.has_row():
+        first, end = rows.stretch(cw.group_id(0))
+        rest = end - (end - first) % tile.step
+        # Going back and forth, a walk begins with what the last one left in the caches.
+        is_backward = number % 2 == 1 and not any(operator.locates for operator in operators)
+        for start in range(first, rest, tile.step):
+            turned = max(first + rest - tile.step - start, 0) if is_backward else start
+            states = step(states, rows.full_columns(turned))
+        if rest < end:
+            states = step(states, rows.columns(rest))
     if rows.ends is not None and cw.ballot(loose.inside):
         pairs = zip(operators, states, visit(singles, loose, element), strict=True)
         states = tuple(operator.combine(state, more) for operator, state, more in pairs)
     return states
 
 
-def _elements(problem: Problem, rows: Rows, start: Any, held: Any) -> tuple[Any, ...]:
+def _elements(problem: Problem, rows: Rows, columns: tuple[Column, ...], held: Any) -> tuple[Any, ...]:
     """What only the stores read is not worth holding. The compiler drops the loads that nothing uses."""
-    loaded = rows.load(problem.inputs, start)
+    loaded = rows.load(problem.inputs, columns)
     if held is None:
         return loaded
     return tuple(
@@ -146,9 +160,10 @@ def plan_folds(
     """The first `row_rank` axes of the problem's arrays number the rows."""
     arrangement = arrange(problem, row_rank, target, multiprocessors)
     launches, finished = plan_shared_passes(arrangement, allocate, target)
+    if finished and problem.walks == len(problem.passes):
+        arrangement = for_combining(arrangement, target)
     problem, rows, blocks, splits = arrangement
-    groups = splits if problem.walks > len(problem.passes) else 1, blocks
-    geometry = {"groups": groups, "group": (1, rows.tile.size)}
+    geometry = {"groups": (splits, blocks), "group": (1, rows.tile.size)}
     last = prepare_call(reduce_rows, problem, rows, finished, None, target=target, **geometry)
     return (*launches, *last.launches)
 

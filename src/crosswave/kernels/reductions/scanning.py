@@ -37,7 +37,7 @@ def scan_rows(problem: Problem, rows: Rows, finished: tuple[Workspace, ...], rel
     for start in rows.starts(chunk):
         arguments = tuple(
             tuple((*elements, *known[place % tile.height]) for place, elements in enumerate(vector))
-            for vector in rows.load(problem.inputs, start)
+            for vector in rows.load(problem.inputs, rows.columns(start))
         )
         # What lies past the end of a row comes after all that is stored, so it needs no masking.
         terms = tuple(tuple(current.function(*each) for each in vector) for vector in arguments)

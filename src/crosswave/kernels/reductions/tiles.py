@@ -11,7 +11,7 @@ from crosswave.kernels.reductions.operators import Operator, State, choose
 class Tile:
     """What a group takes in one step. Neighbouring work-items go the way that memory does.
 
-    Along a row, each wave has a stretch of its own, which its work-items go through side by side.
+    Along a row, each wave has a stretch of its own, as a scan needs, unless the tile is snug.
     """
 
     rows: int
@@ -25,6 +25,8 @@ class Tile:
     """Memory runs from row to row, so a vector holds one element from each of `width` rows."""
     whole: bool
     """A group takes only one step, so what it loads can stay in registers."""
+    snug: bool = False
+    """That step is so little longer than a row that only a work-item's last vector needs a mask."""
 
     @property
     def size(self) -> int:
@@ -66,6 +68,8 @@ class Tile:
 
     def offsets(self) -> tuple[Any, ...]:
         """Where this work-item's vectors lie in a step."""
+        if self.snug:
+            return tuple(number * self.lanes + self.lane() for number in range(self.depth))
         wave, lane = divmod(self.lane(), self.lanes_in_wave) if self.waves > 1 else (0, self.lane())
         return tuple((wave * self.depth + number) * self.lanes_in_wave + lane for number in range(self.depth))
 

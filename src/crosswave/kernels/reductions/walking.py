@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 import crosswave.lang as cw
-from crosswave.kernels.layouts import load_run, store_run
+from crosswave.kernels.layouts import digits_of, load_run, store_run
 from crosswave.kernels.reductions.tiles import Tile
 
 
@@ -47,17 +47,27 @@ class Rows:
     def has_row(self) -> Any:
         return self.tile.rows == 1 or self.row() < self.count
 
+    def stretch(self, chunk: Any) -> tuple[Any, Any]:
+        """Where a chunk begins and ends. The clamps tell the compiler the range of indices."""
+        length = max(min(self._vectors(), self.length), 0)
+        first = max(min(chunk * self.chunk, length), 0)
+        return first, max(min(first + self.chunk, length), first)
+
     def starts(self, chunk: Any) -> Any:
         """Where each step in a chunk begins."""
-        first = max(min(chunk * self.chunk, self.length), 0)  # The compiler then knows the range of indices.
-        if self.tile.whole:
-            return (first,)
-        return range(first, min(first + self.chunk, self.length), self.tile.step)
+        first, end = self.stretch(chunk)
+        return (first,) if self.tile.whole else range(first, end, self.tile.step)
+
+    def full_columns(self, start: Any) -> tuple[Column, ...]:
+        """For a step that lies inside the row. NVIDIA has only seven masks, and so as few masked loads in flight."""
+        return tuple(Column(start + offset, True) for offset in self.tile.offsets())
 
     def columns(self, start: Any, end: Any = None) -> tuple[Column, ...]:
         """This work-item's vectors in the step from `start`."""
         left = min(max((self._vectors() if end is None else end) - start, 0), self.tile.step)
-        return tuple(Column(start + offset, offset < left) for offset in self.tile.offsets())
+        filled = self.tile.depth - 1 if self.tile.snug else 0
+        offsets = enumerate(self.tile.offsets())
+        return tuple(Column(start + offset, number < filled or offset < left) for number, offset in offsets)
 
     def position(self, column: Column) -> Any:
         """Where in its row a vector starts, in elements."""
@@ -77,9 +87,9 @@ class Rows:
     def _vectors(self) -> Any:
         return self.length if self.ends is None else (self.ends.elements - self._head()) // self.tile.width
 
-    def load(self, inputs: tuple[Any, ...], start: Any) -> tuple[Any, ...]:
+    def load(self, inputs: tuple[Any, ...], columns: tuple[Column, ...]) -> tuple[Any, ...]:
         """For each of a step's vectors, and each place in it, an element of every input."""
-        return tuple(self.load_at(inputs, column) for column in self.columns(start))
+        return tuple(self.load_at(inputs, column) for column in columns)
 
     def load_at(self, inputs: tuple[Any, ...], column: Column) -> tuple[Any, ...]:
         return self._load(inputs, self.repeats, column)
@@ -118,14 +128,6 @@ class Rows:
         # Neighbours can share one division, and their elements are then known to lie together.
         shares = self.unbroken > 1 and (self.tile.across or column is not None)
         lane = cw.lane_id() % self.unbroken if shares else 0
-        *outer, last = _digits(max(fast - lane, 0) if shares else fast, fast_divisors)
+        *outer, last = digits_of(max(fast - lane, 0) if shares else fast, fast_divisors)
         head = 0 if column is None else self._head()
-        return (*_digits(slow, slow_divisors), *outer, head + (last + lane) * self.tile.width)
-
-
-def _digits(number: Any, divisors: tuple[cw.Divisor, ...]) -> tuple[Any, ...]:
-    digits: tuple[Any, ...] = ()
-    for divisor in reversed(divisors):
-        number, digit = divmod(number, divisor)
-        digits = (digit, *digits)
-    return (number, *digits)
+        return (*digits_of(slow, slow_divisors), *outer, head + (last + lane) * self.tile.width)

@@ -7,7 +7,7 @@ import numpy as np
 
 from crosswave.lang.math import coefficients
 from crosswave.lang.math.floats import decompose, decompose_normal, format_of, polynomial, power_of_two
-from crosswave.lang.math.pairs import Pair, as_pair, constant, exact_product, exact_sum, ordered_sum, select
+from crosswave.lang.math.pairs import Pair, as_pair, constant, exact_product, ordered_sum, select
 from crosswave.lang.math.rules import rough_inverse
 from crosswave.lang.primitives import fma
 

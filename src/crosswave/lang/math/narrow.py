@@ -71,7 +71,9 @@ def erfc(x: Any) -> Any:
 
 
 def erfinv(x: Any) -> Any:
-    return rounded_multiply(x, error_function.erfinv_over_x(approximate("log2", fma(x, -x, 1)) * -math.log(2)))
+    return rounded_multiply(
+        x, error_function.erfinv_over_x(approximate("log2", fma(x, -x, 1)) * -math.log(2))
+    )
 
 
 def _log_of(x: Any, excess: Any) -> Any:
