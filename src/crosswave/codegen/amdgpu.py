@@ -142,9 +142,7 @@ class _Lowering(ThreadLowering):
         self._location: Location | None = None
         self._sums = {each.result for each in kernel.body.walk() if each.opcode in ("add", "subtract")}
         self._barriers = Barriers(kernel)
-        self._has_copies = any(
-            each.attributes.get("access") == "copy_to_shared" for each in kernel.body.walk()
-        )
+        self._has_copies = any(each.attributes.get("amd") == "copy_to_shared" for each in kernel.body.walk())
         self._displacements = Displacements(kernel)
         self._extents = _hidden_extents(kernel)
         version = f'!{{i32 1, !"amdhsa_code_object_version", i32 {100 * target.code_object_version}}}'
@@ -195,6 +193,15 @@ class _Lowering(ThreadLowering):
             f"{name} = hidden addrspace(3) global [{size} x i8] undef, align {alignment}"
         )
         return Register("ptr addrspace(3)", name)
+
+    def element_pointer(self, pointer: Register, offset: Register, itemsize: int) -> Register:
+        if not offset.name.isdigit():
+            return super().element_pointer(pointer, offset, itemsize)
+        # Unless its offsets are constants from the start, LLVM makes a small private array one vector of bytes.
+        distance = int(offset.name) * itemsize
+        return self.function.compute(
+            pointer.type, f"getelementptr inbounds nuw i8, {pointer}, i64 {distance}"
+        )
 
     def lower_convert(self, operation: ir.Operation, value: Register) -> Register:
         function = self.function
@@ -312,14 +319,14 @@ class _Lowering(ThreadLowering):
         return self.function.cast("bitcast", loaded, self.type_of(result))
 
     def lower_machine(self, operation: ir.Operation, *operands: Register) -> list[Register]:
-        if "access" not in operation.attributes:
+        if "amd" not in operation.attributes:
             return super().lower_machine(operation, *operands)
-        return getattr(self, f"_access_{operation.attributes['access']}")(operation, *operands)
+        return getattr(self, f"_machine_{operation.attributes['amd']}")(operation, *operands)
 
-    def _access_load_buffer(self, operation: ir.Operation, *source: Register) -> list[Register]:
+    def _machine_load_buffer(self, operation: ir.Operation, *source: Register) -> list[Register]:
         return [self._load_buffer(operation.result, [*self._addressing(*source), int32(0)])]
 
-    def _access_copy_to_shared(
+    def _machine_copy_to_shared(
         self, operation: ir.Operation, memory: Register, place: Register, *source: Register
     ) -> list[Register]:
         buffer, *offsets = self._addressing(*source)
@@ -328,7 +335,7 @@ class _Lowering(ThreadLowering):
             self.function.call("llvm.amdgcn.raw.ptr.buffer.load.lds", "void", *arguments)
         return []
 
-    def _access_load_transposed(
+    def _machine_load_transposed(
         self, operation: ir.Operation, memory: Register, place: Register
     ) -> list[Register]:
         bits = 8 * operation.result.dtype.itemsize
@@ -338,6 +345,9 @@ class _Lowering(ThreadLowering):
                 f"llvm.amdgcn.ds.read.tr{bits}.b64.{llvm.suffix(type)}", type, pointer
             )
         return [self.function.cast("bitcast", column, self.type_of(operation.result))]
+
+    def _machine_packed_fma(self, operation: ir.Operation, *pairs: Register) -> list[Register]:
+        return [self.function.call("llvm.fma.v2f32", "<2 x float>", *pairs)]
 
     @contextmanager
     def _scope(self, own: str, apart_from: str) -> Iterator[None]:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from crosswave import ir
-from crosswave.dtypes import BOOL, INT16, INT32
+from crosswave.dtypes import BOOL, FLOAT32, INT16, INT32
 from crosswave.errors import CompileError
-from crosswave.lang.arrays import Array, element_view
-from crosswave.lang.casts import to_ir, truth
+from crosswave.lang.arrays import Array, element_view, vector
+from crosswave.lang.casts import cast, to_ir, truth
 from crosswave.lang.context import builder, builtin, current, require
 from crosswave.lang.machine import intrinsic
 from crosswave.lang.values import Scalar, Vector, describe, machine_type, require_integer, static_int
@@ -68,7 +68,7 @@ def load_buffer(
     operands = _buffer_operands(array, index, width, where, shift, enabled)
     if (size := width * array.dtype.itemsize) not in (1, 2, 4, 8, 16):
         raise CompileError(f"a buffer load takes 1, 2, 4, 8 or 16 bytes, not {size}", "Use several.")
-    loaded = builder().compute("machine", operands, machine_type(array.dtype, width), access="load_buffer")
+    loaded = builder().compute("machine", operands, machine_type(array.dtype, width), amd="load_buffer")
     return Vector(loaded, array.dtype)
 
 
@@ -93,7 +93,7 @@ def copy_to_shared(
     origin = _buffer_operands(source, source_index, width, where, shift, enabled)
     if source.dtype != destination.dtype:
         raise CompileError(f"a copy cannot turn {source.dtype.name} into {destination.dtype.name}")
-    builder().append("machine", [*target, *origin], access="copy_to_shared")
+    builder().append("machine", [*target, *origin], amd="copy_to_shared")
 
 
 @builtin
@@ -104,7 +104,19 @@ def load_transposed(array: Array, index: Any) -> Vector:
     if array.dtype.itemsize > 2 or array.dtype == BOOL:
         raise CompileError(f"a transposing load takes numbers of 8 or 16 bits, but this is {describe(array)}")
     column = machine_type(array.dtype, _TRANSPOSED_BYTES // array.dtype.itemsize)
-    return Vector(builder().compute("machine", operands, column, access="load_transposed"), array.dtype)
+    return Vector(builder().compute("machine", operands, column, amd="load_transposed"), array.dtype)
+
+
+@builtin
+def packed_fma(x: Any, y: Any, z: Any) -> Vector:
+    """`cw.fma` of float32 pairs, in one instruction from CDNA2 on. A number stands for both of a pair."""
+    require("schedule_hints", "AMD packed arithmetic")
+    pairs = [cast(each if isinstance(each, Vector) else vector(each, each), FLOAT32) for each in (x, y, z)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise CompileError("packed_fma takes vectors of two, or numbers", "Slice longer vectors.")
+    return Vector(
+        builder().compute("machine", [pair.value for pair in pairs], ir.Type(FLOAT32, 2), amd="packed_fma")
+    )
 
 
 @builtin

@@ -36,7 +36,7 @@ _CDNA4 = replace(
     matrix_instructions=matrix.CDNA4,
     shared_bytes=163840,
     banks=Banks(256, (1, 2, 12, 20)),
-    features=_CDNA3.features | {"direct_to_shared", "transposing_loads"},
+    features=_CDNA3.features | {"bfloat16_conversion", "direct_to_shared", "transposing_loads"},
 )
 # Bits 28 and 29 ask for the range check by byte offset, which is the only kind before RDNA.
 _RDNA = replace(_GCN5, wave_size=32, buffer_format=0x31027000, waits=_one_wait(0xC00F, 0x3F00, 0x0070))

@@ -1,5 +1,6 @@
 """Chooses an attention kernel, its tiles, and how many ways to split the keys."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave.dtypes import FLOAT32, DType
 from crosswave.kernels.attention.fragments import BLOCK
+from crosswave.kernels.attention.mfma_wmma import Order, PrefillSchedule, prefill_attention
 from crosswave.kernels.attention.plain import PlainSchedule, plain_attention
 from crosswave.kernels.attention.problem import Attention
 from crosswave.kernels.attention.softmax import Results, merge_splits
@@ -22,6 +24,7 @@ from crosswave.runtime import Launch, View
 from crosswave.targets import Target
 
 Allocate = Callable[[tuple[int, ...], DType], View]
+_Schedule = PrefillSchedule | TiledSchedule | PlainSchedule
 
 _GRAIN = 8
 """No vector is longer than this."""
@@ -30,6 +33,10 @@ _MOST_WAVES = 8
 _FEWEST_WGMMA_QUERIES = 96
 _LARGEST_WGMMA_HEAD = 256
 _MOST_SPLITS = 128
+_PREFILL_RESULTS, _PREFILL_SCORES = 64, 32
+"""For each lane."""
+_SHORT_PREFILL = 128
+"""The rows of the smaller of its two tiles."""
 
 
 class _Limits(NamedTuple):
@@ -48,7 +55,11 @@ def plan_attention(
 ) -> list[Launch]:
     if (warpgroups := _warpgroup_schedule(problem, target)) is not None:
         return _plan_warpgroups(problem, warpgroups, target, multiprocessors)
-    schedule = _tiled_schedule(problem, target) or _plain_schedule(problem, target)
+    schedule = (
+        _prefill_schedule(problem, target, multiprocessors)
+        or _tiled_schedule(problem, target)
+        or _plain_schedule(problem, target)
+    )
     splits = _splits(problem, schedule, target, multiprocessors)
     return _plan_tiles(problem, schedule, splits, target, allocate)
 
@@ -109,6 +120,32 @@ def _plan_warpgroups(
     return _noted(prepare_call(wgmma_attention, *arguments, target=target, **geometry).launches, schedule)
 
 
+def _prefill_schedule(problem: Attention, target: Target, multiprocessors: int) -> PrefillSchedule | None:
+    """For AMD's matrix cores. A taller tile reads the keys less often, but there must be enough to fill the chip."""
+    dtype, instruction = problem.dtype, target.matrix_instruction(problem.dtype)
+    if (
+        instruction is None
+        or target.backend != "amdgpu"
+        or dtype.itemsize != 2
+        or not _takes_vectors(problem)
+    ):
+        return None
+    if problem.rows < _SHORT_PREFILL or max(problem.sizes) > _WIDEST_SLICE or problem.selected is not None:
+        return None
+    width = max(power_of_two_covering(max(problem.sizes)), _NARROWEST_SLICE)
+    tiles = problem.queries.shape[0] * problem.keys.shape[2] * _tiles(problem, _SHORT_PREFILL)
+    rows = _SHORT_PREFILL * (2 if tiles > multiprocessors and problem.rows > _SHORT_PREFILL else 1)
+    # Blocks share the reads of LDS, so a wave takes as many as registers allow, while the group keeps four waves.
+    blocks = min(_PREFILL_RESULTS * target.wave_size // (BLOCK * width), rows // (4 * BLOCK))
+    keys = _PREFILL_SCORES * target.wave_size // (BLOCK * blocks)
+    if instruction.a.slot_count == instruction.k:
+        # RDNA3's operands take twice the registers, and each of fewer waves carries more of the next tile.
+        blocks, keys = 1, 64 if width == _NARROWEST_SLICE else rows // 8
+    return PrefillSchedule(
+        instruction.family, dtype, width, rows // (blocks * BLOCK), blocks, keys, target.wave_size
+    )
+
+
 def _tiled_schedule(problem: Attention, target: Target) -> TiledSchedule | None:
     """The largest tile that the rows fill, and that registers and shared memory hold."""
     dtype, instruction = problem.dtype, target.matrix_instruction(problem.dtype)
@@ -153,12 +190,13 @@ def _tiles(problem: Attention, rows: int) -> int:
     return _pieces(problem.queries.shape[1] * _pitch(problem, rows), rows)
 
 
-def _splits(
-    problem: Attention, schedule: TiledSchedule | PlainSchedule, target: Target, multiprocessors: int
-) -> int:
+def _splits(problem: Attention, schedule: _Schedule, target: Target, multiprocessors: int) -> int:
     """Enough to give every multiprocessor its fill of waves, while each has a few steps' worth of keys."""
     groups = problem.queries.shape[0] * problem.keys.shape[2] * _tiles(problem, schedule.rows)
     if target.backend == "cpu":
+        room, fewest_keys = multiprocessors, 1024
+    elif isinstance(schedule, PrefillSchedule):
+        # A part's results for so many rows take as long to store and merge as hundreds of keys do to read.
         room, fewest_keys = multiprocessors, 1024
     elif isinstance(schedule, PlainSchedule):
         room, fewest_keys = 16 * multiprocessors, 8 * schedule.keys
@@ -172,7 +210,7 @@ def _splits(
 
 def _plan_tiles(
     problem: Attention,
-    schedule: TiledSchedule | PlainSchedule,
+    schedule: _Schedule,
     splits: int,
     target: Target,
     allocate: Allocate,
@@ -193,12 +231,8 @@ def _plan_tiles(
         cw.Divisor.of(_pitch(problem, schedule.rows)),
         *problem.sizes,
     )
-    kernel = plain_attention if isinstance(schedule, PlainSchedule) else tiled_attention
     groups = outer[0], problem.keys.shape[2], splits, _tiles(problem, schedule.rows)
-    call = prepare_call(
-        kernel, work, schedule, target=target, groups=groups, group=(1, 1, 1, schedule.threads)
-    )
-    launches = _noted(call.launches, schedule)
+    launches = _noted(_prepare_tiles(work, schedule, groups, target), schedule)
     if splits > 1:
         batch = 2 if target.backend == "cpu" else 16 if splits <= 32 else 48
         arguments = problem.results, results.out, results.logs, batch
@@ -207,6 +241,23 @@ def _plan_tiles(
         )
         launches += _noted(merge.launches, f"{splits} splits of the keys")
     return launches
+
+
+def _prepare_tiles(
+    work: Work, schedule: _Schedule, groups: tuple[int, int, int, int], target: Target
+) -> tuple[Launch, ...]:
+    if not isinstance(schedule, PrefillSchedule):
+        kernel = plain_attention if isinstance(schedule, PlainSchedule) else tiled_attention
+        group = 1, 1, 1, schedule.threads
+        return prepare_call(kernel, work, schedule, target=target, groups=groups, group=group).launches
+    sequences, heads, splits, tiles = groups
+    chiplets = math.gcd(sequences * heads * splits, target.chiplets)
+    order = Order(cw.Divisor.of(heads), cw.Divisor.of(splits))
+    geometry: dict[str, Any] = {
+        "groups": (sequences * heads * splits // chiplets, tiles, chiplets),
+        "group": (1, 1, schedule.threads),
+    }
+    return prepare_call(prefill_attention, work, order, schedule, target=target, **geometry).launches
 
 
 def _noted(launches: tuple[Launch, ...], note: object) -> list[Launch]:

@@ -42,17 +42,25 @@ class Softmax:
 
     def advance(self, row: int, scores: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
         """The weights of these scores, and the factor by which all earlier weights shrink."""
-        peak = np.fmax(self._across_lanes(_in_chains(np.fmax, scores), np.fmax), self.peaks[row])
-        shift = cw.rounded_multiply(peak, self.scale)
+        factor = self.raise_peak(row, scores)
+        shift = self.shift(row)
         weights = tuple(fast.exp2(cw.fma(score, self.scale, -shift)) for score in scores)
-        factor = fast.exp2(cw.rounded_multiply(self.peaks[row], self.scale) - shift)
-        self.peaks[row] = peak
-        self.sums[row] = self.sums[row] * factor + _in_chains(np.add, weights)
+        self.sums[row] = self.sums[row] * factor + in_chains(np.add, weights)
         return weights, factor
 
+    def raise_peak(self, row: int, scores: tuple[Any, ...]) -> Any:
+        """Gives the factor by which all earlier weights shrink."""
+        earlier = self.shift(row)
+        self.peaks[row] = np.fmax(self._across_lanes(in_chains(np.fmax, scores), np.fmax), self.peaks[row])
+        return fast.exp2(earlier - self.shift(row))
+
+    def shift(self, row: int) -> Any:
+        """The power of two by which the row's weights are all divided."""
+        return cw.rounded_multiply(self.peaks[row], self.scale)
+
     def finish(self, row: int) -> tuple[Any, Any]:
-        """The sum of the row's weights, and the power of two by which they were all divided."""
-        return self._across_lanes(self.sums[row], np.add), cw.rounded_multiply(self.peaks[row], self.scale)
+        """The sum of the row's weights, and their shift."""
+        return self._across_lanes(self.sums[row], np.add), self.shift(row)
 
     def _across_lanes(self, value: Any, combine: Any) -> Any:
         for bit in self.peers:
@@ -60,7 +68,7 @@ class Softmax:
         return value
 
 
-def _in_chains(combine: Any, items: tuple[Any, ...]) -> Any:
+def in_chains(combine: Any, items: tuple[Any, ...]) -> Any:
     """In four chains, since each step of one would wait for the step before."""
     chains = tuple(functools.reduce(combine, items[first::4]) for first in range(min(len(items), 4)))
     return functools.reduce(combine, chains)
@@ -119,6 +127,6 @@ def merge_splits(
         )
         weights, factor = softmax.advance(0, scores)
         shares = tuple(weight * parts[split, column] for weight, split in zip(weights, splits, strict=True))
-        mixed = mixed * factor + _in_chains(np.add, shares)
+        mixed = mixed * factor + in_chains(np.add, shares)
     factor = results.settle(Row(sequence, query, head, True), 0, *softmax.finish(0), False)
     results.out[sequence, query, head, 0, column] = mixed * factor

@@ -32,30 +32,39 @@ class Work:
 
     def own_tile(self, rows: int) -> "Tile":
         # Later queries see more keys, so they start first.
-        first_row = (cw.num_groups(3) - 1 - cw.group_id(3)) * rows
-        sequence, count = cw.group_id(0), self.queries.shape[1]
+        number = cw.num_groups(3) - 1 - cw.group_id(3)
+        return self.tile_at(cw.group_id(0), cw.group_id(1), cw.group_id(2), cw.num_groups(2), number, rows)
+
+    def tile_at(self, sequence: Any, head: Any, split: Any, splits: Any, number: Any, rows: int) -> "Tile":
+        first_row, count = number * rows, self.queries.shape[1]
         first, last = np.int32(first_row // self.pitch), (first_row + rows - 1) // self.pitch
         moment = self.timeline.open(sequence, count, *self.sources[0].keys.shape[:2])
-        runs = tuple(source.open(moment, sequence, cw.group_id(1), first) for source in self.sources)
-        return Tile(self, runs, first_row, first, np.int32(min(last, count - 1)), cw.group_id(2))
+        runs = tuple(source.open(moment, sequence, head, first) for source in self.sources)
+        return Tile(
+            self, runs, sequence, head, first_row, first, np.int32(min(last, count - 1)), split, splits
+        )
 
 
 @dataclass(frozen=True)
 class Tile:
     work: Work
     runs: tuple[Any, ...]
+    sequence: Any
+    head: Any
+    """Of keys."""
     first_row: Any
     first_query: Any
     last_query: Any
     split: Any
+    splits: Any
 
     def row(self, number: Any) -> Row:
         """A row that does not exist takes the place of one that does, so that it can still be read."""
         query, sharer = divmod(self.first_row + number, self.work.pitch)
         sharers = self.work.sharers
         exists = (query <= self.last_query) & (sharer < sharers)
-        head = cw.group_id(1) * sharers + min(sharer, sharers - 1)
-        return Row(cw.group_id(0), max(np.int32(min(query, self.last_query)), 0), max(head, 0), exists)
+        head = self.head * sharers + min(sharer, sharers - 1)
+        return Row(self.sequence, max(np.int32(min(query, self.last_query)), 0), max(head, 0), exists)
 
     def read_query(self, row: Row, column: Any, width: int) -> Any:
         place = row.sequence, row.query, row.head, column
@@ -66,7 +75,7 @@ class Tile:
         whole = Span(run.span(self.first_query).low, run.span(self.last_query).high)
         if self.work.results.logs is None:
             return whole
-        return whole.part(self.split, cw.num_groups(2), step)
+        return whole.part(self.split, self.splits, step)
 
     def unmasked(self, run: Any) -> Span:
         """The entries that all of its rows see."""

@@ -9,6 +9,7 @@ import crosswave.lang as cw
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.operands import Grain, Index, Operand, shifted
 from crosswave.kernels.gemm.schedule import Schedule, Tile
+from crosswave.kernels.gemm.swizzles import Access
 from crosswave.kernels.gemm.tiles import CHUNK_BYTES, Share, SharedTile, divide_tile, step_along
 from crosswave.lang import nvidia
 
@@ -52,6 +53,20 @@ class Loader:
             share = divide_tile(tile.shape, grain, tile.along, threads, lines)
         origin = share.layout.thread_origin(cw.local_id(0))
         return cls(operand, share, origin, outer, dtype, tile.along, run > 0)
+
+    @classmethod
+    def in_whole_lines(cls, operand: Any, grain: Grain, outer: Any, tile: SharedTile) -> "Loader":
+        """For the whole group, through registers. Up to eight lines make 16-byte stores out of 16-bit elements."""
+        dtype = tile.memory.dtype
+        lines = min(8, CHUNK_BYTES // dtype.itemsize)
+        share = divide_tile(tile.shape, grain, tile.along, cw.group_size(-1), lines, whole_lines=True)
+        origin = share.layout.thread_origin(cw.local_linear_id())
+        return cls(operand, share, origin, outer, dtype, tile.along, is_asynchronous=False)
+
+    @property
+    def store_access(self) -> Access:
+        length = self.share.lines if self.transposes else self.share.run
+        return Access(self.share.layout, min(length * self.dtype.itemsize, CHUNK_BYTES), is_store=True)
 
     @property
     def transposes(self) -> bool:

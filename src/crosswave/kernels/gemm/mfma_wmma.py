@@ -17,11 +17,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
+import numpy as np
+
 import crosswave.lang as cw
 from crosswave.kernels.gemm import fragments
 from crosswave.kernels.gemm.epilogue import TileEpilogue
 from crosswave.kernels.gemm.fragments import SIDE, Fragments, Reader, Side
 from crosswave.kernels.gemm.loaders import Tiles
+from crosswave.kernels.gemm.matrices import Matrix, index_type
 from crosswave.kernels.gemm.operands import Index, Operand
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, Tiling, zero_fragments
@@ -70,18 +73,19 @@ def schedules(instruction: MatrixInstruction, product: Product) -> list[Schedule
 
 def _is_plain(product: Product) -> bool:
     """Whether a load needs no registers but those of its data and its offset."""
-    return (
-        product.dtype.kind != "c"
-        and not product.shares_code
-        and all(
-            matrix.is_in_memory
+
+    def is_even(matrix: Matrix) -> bool:
+        low, high = matrix.view.byte_span()
+        is_whole = matrix.view.dtype == product.dtype and matrix.run() * product.dtype.itemsize == CHUNK_BYTES
+        return (
+            is_whole
             and not matrix.limits
             and len(matrix.axes[1]) == 1
-            and matrix.view.dtype == product.dtype
-            and matrix.run() * product.dtype.itemsize == CHUNK_BYTES
-            for matrix in product.factors
+            and index_type(high - low) is np.uint32
         )
-    )
+
+    is_real = product.dtype.kind != "c" and not product.shares_code
+    return is_real and all(matrix.is_in_memory and is_even(matrix) for matrix in product.factors)
 
 
 def _interleave(products: Chores, chores: Chores) -> tuple[Any, ...]:
@@ -286,7 +290,7 @@ def mfma_wmma_gemm(
         Stream.of(a.at_batch(tile.batch), tile.row, tiles[0], steps),
         Stream.of(b.at_batch(tile.batch), tile.column, tiles[1], steps),
     )
-    stores = tuple(() if is_copied else (stream.store,) for stream in streams)
+    stores = tuple(() if is_copied else (stream.loader.store_access,) for stream in streams)
     tiles = tiles[0].suited_to(a_reader.access, *stores[0]), tiles[1].suited_to(b_reader.access, *stores[1])
     wave = _Wave(unit, readers, zero_fragments(unit, schedule), schedule.depth, is_swapped)
     if schedule.stages == 1:

@@ -16,15 +16,12 @@ from crosswave.dtypes import DType
 from crosswave.kernels.gemm.loaders import Loader, Tiles
 from crosswave.kernels.gemm.operands import Index, Operand, shifted
 from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling
-from crosswave.kernels.gemm.swizzles import CHUNK_BYTES, Access
-from crosswave.kernels.gemm.tiles import SharedTile, divide_tile, step_along
+from crosswave.kernels.gemm.swizzles import CHUNK_BYTES
+from crosswave.kernels.gemm.tiles import SharedTile, step_along
 from crosswave.lang import amd
 
 Chores = tuple[Callable[[], Any], ...]
 """Memory instructions, a few to each call, for a main loop to issue when it likes."""
-
-_MOST_LINES = 8
-"""That a lane transposes at once. Of a half type, they make stores of 16 bytes."""
 
 
 @dataclass(frozen=True)
@@ -76,17 +73,7 @@ class Stream:
 
     @classmethod
     def of(cls, operand: Operand, outer: Any, tile: SharedTile, steps: Steps) -> "Stream":
-        dtype = tile.memory.dtype
-        lines = min(_MOST_LINES, CHUNK_BYTES // dtype.itemsize)
-        share = divide_tile(tile.shape, operand.grain, tile.along, cw.group_size(0), lines, whole_lines=True)
-        origin = share.layout.thread_origin(cw.local_id(0))
-        return cls(Loader(operand, share, origin, outer, dtype, tile.along, is_asynchronous=False), steps)
-
-    @property
-    def store(self) -> Access:
-        share = self.loader.share
-        length = share.lines if self.loader.transposes else share.run
-        return Access(share.layout, min(length * self.loader.dtype.itemsize, CHUNK_BYTES), is_store=True)
+        return cls(Loader.in_whole_lines(operand, operand.grain, outer, tile), steps)
 
     @property
     def _is_even(self) -> bool:

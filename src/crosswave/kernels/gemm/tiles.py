@@ -160,14 +160,14 @@ def divide_tile(
     run = line.take(min(grain.run, each))
     lines = (between if tile_along == along else across).take(min(lines, each // run.size)).size
 
-    modes = [line.take(min(BANK_ROW_BYTES // (run.size * grain.itemsize), threads))]
+    turns = [(line, BANK_ROW_BYTES // (run.size * grain.itemsize))]
     if whole_lines and spacing == 1:
-        # Stores to shared memory that are narrower than a chunk must first fill one.
+        # Stores to shared memory that are narrower than a chunk must fill eight chunks between them.
         narrow = CHUNK_BYTES // (lines * grain.itemsize) if tile_along != along else 1
-        for direction, most in ((across, max(narrow, 1)), (line, threads)):
-            modes.append(direction.take(min(most, threads // math.prod(mode.size for mode in modes))))
-    for direction in (between, across, line):
-        modes.append(direction.take(threads // math.prod(mode.size for mode in modes)))
+        turns = [(line, BANK_ROW_BYTES // CHUNK_BYTES), (across, max(narrow, 1)), (line, threads)]
+    modes: list[Mode] = []
+    for direction, most in (*turns, (between, threads), (across, threads), (line, threads)):
+        modes.append(direction.take(min(most, threads // math.prod(mode.size for mode in modes))))
     slots = tuple(direction.take(direction.length) for direction in (line, between, across))
     return Share(Layout(tuple(modes), slots), run.size, (run.row, run.column), lines)
 
