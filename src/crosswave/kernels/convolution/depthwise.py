@@ -34,7 +34,7 @@ _MOST_TAPS = 15
 """Across a window. They are unrolled."""
 _MOST_REGISTERS = 40
 """For the elements of the image that a block reads at a time. Wider vectors leave too few waves to hide the loads."""
-_ITEMS_TO_FILL = 1024
+_ITEMS_TO_FILL = 512
 """For each multiprocessor of a GPU."""
 _SHORTEST_PART = 8
 """In blocks. With fewer, storing the partial sums would cost as much as making them."""
@@ -177,6 +177,7 @@ def depthwise_gradient(
     block: Annotated[Block, cw.constexpr],
 ) -> None:
     """A work-item sums the window, or one row of it, over a part of the cotangent's lines."""
+    cw.occupancy(2)  # Left to itself, ptxas saves registers by waiting for each few loads in turn.
     part, first, channel = items.locate(block.run)
     totals = cw.private((block.down.taps, block.across.taps, block.run), block.accumulator)
     totals.fill(0)
@@ -215,8 +216,10 @@ def is_depthwise(problem: Convolution) -> bool:
 
 def _block(problem: Convolution, target: Target) -> Block:
     down, across = problem.windows
-    # A gradient's sums are those of its taps, so taking more pays only if that reads the image in fewer passes.
-    is_whole = down.taps * across.taps <= _MOST_UNROLLED_TAPS and (down.stride > 1 or not problem.is_gradient)
+    # A gradient's work-items are few, so they take several rows only where each is read for all of them.
+    is_whole = down.taps * across.taps <= _MOST_UNROLLED_TAPS and (
+        down.stride == 1 or not problem.is_gradient
+    )
     lines = covering(_WIDTH, down.stride) if is_whole and not problem.is_gradient else 1
     # On the CPU it is the lanes that lie side by side in memory, not one lane's elements.
     run = (
