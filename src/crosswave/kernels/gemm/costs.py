@@ -5,9 +5,9 @@ It was fitted to sweeps of every schedule on Hopper.
 
 from collections.abc import Sequence
 
-from crosswave.dtypes import DType
+from crosswave.dtypes import PARTS, DType
 from crosswave.kernels.gemm import wgmma
-from crosswave.kernels.gemm.matrices import Matrix
+from crosswave.kernels.gemm.matrices import SECTOR_BYTES, Matrix
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, covering
 from crosswave.runtime import View
@@ -22,6 +22,8 @@ _BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
 """Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
 _BY_THREADS = 1.4
 """How much longer it takes one warpgroup to load than the copy engine."""
+_STRADDLING = {16: 1.5, 32: 1.2, 64: 1.1}
+"""The same for lines that are aligned to only so many bytes, and so straddle the cache's."""
 _EPILOGUE_COST = 48
 """Of finishing and storing a sum."""
 _EPILOGUE_WAIT = 96
@@ -39,9 +41,6 @@ _MULTIPLY_ADDS = {1: 4096, 2: 2048, 4: 128, 8: 128}
 _LAUNCH_CYCLES = 5000
 _COPIED_BYTES = 8
 """A multiprocessor's share of what a copy moves in a cycle."""
-
-_SECTOR_BYTES = 32
-"""The least that a cache fetches."""
 
 
 def _tile_count(schedule: Schedule, product: Product) -> int:
@@ -64,8 +63,15 @@ def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
     if matrix.run() == 1 and itemsize < 8:
         return 3
     piece = max(shape[matrix.along] // matrix.spacing, 1) * itemsize
-    # Neighbours that are apart in the tile must pass through registers, one step at a time.
-    return min(covering(_SECTOR_BYTES, piece), 3) * (1 if matrix.spacing == 1 else 2)
+    # Narrow neighbours that are apart in the tile must pass through registers, one step at a time.
+    return min(covering(SECTOR_BYTES, piece), 3) * (1 if matrix.spacing == 1 or itemsize > 2 else 2)
+
+
+def _store_awkwardness(output: Matrix, columns: int) -> float:
+    if output.piece:  # Those at a tile's edges are cut.
+        return 1 + 3 * output.piece / columns
+    piece = max(columns // output.spacing, 1) * output.view.dtype.itemsize
+    return 2 * SECTOR_BYTES / piece if output.spacing > 1 and piece < SECTOR_BYTES else 1
 
 
 def _mean_side(length: int, longest: int) -> int:
@@ -79,8 +85,12 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
     total = 0.0
     sides = (schedule.rows, schedule.columns)
     for matrix, lines, side in zip(product.factors, (rows, columns), sides, strict=True):
-        by_threads = is_wgmma and not wgmma.is_mapped(matrix, product)
-        total += lines * _awkwardness(matrix, (side, schedule.depth)) * (_BY_THREADS if by_threads else 1)
+        factor = _awkwardness(matrix, (side, schedule.depth))
+        if is_wgmma:
+            factor *= 1 if wgmma.is_mapped(matrix, product) else _BY_THREADS
+        if schedule.dtype.itemsize <= 2 and schedule.family in ("wgmma", "mma.sync"):
+            factor *= _STRADDLING.get(max(matrix.line_alignment, 16), 1)
+        total += lines * factor
     return total
 
 
@@ -108,16 +118,17 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     arithmetic = 2 * area if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
     step = max(arithmetic + _LOAD_COSTS.get(schedule.family, _LOAD_COST) * fetched, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
-    finish *= 1 + product.outputs[0].piece / columns  # Those at a tile's edges are cut.
+    finish *= _store_awkwardness(product.outputs[0], columns)
+    once = _CLUSTER_COST if schedule.cluster > 1 else 0
     if parts > 1:
         finish += _SECOND_PASS_COST
-    return rounds * (padded_depth * step + finish * area) + (_CLUSTER_COST if schedule.cluster > 1 else 0)
+        once += overhead(schedule.dtype, (), multiprocessors)
+    return rounds * (padded_depth * step + finish * area) + once
 
 
 def overhead(dtype: DType, copied: Sequence[View], multiprocessors: int) -> int:
     """Of copying these arrays before a product, and of the gaps between the launches."""
     size = sum(view.size * view.dtype.itemsize for view in copied)
     cycles = (1 + len(copied)) * _LAUNCH_CYCLES + size // (_COPIED_BYTES * multiprocessors)
-    return cycles * (
-        _MULTIPLY_ADDS[dtype.itemsize // 2] // 4 if dtype.kind == "c" else _MULTIPLY_ADDS[dtype.itemsize]
-    )
+    real = PARTS.get(dtype, dtype)
+    return cycles * _MULTIPLY_ADDS[real.itemsize] // (1 if real == dtype else 4)

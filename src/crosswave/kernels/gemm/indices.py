@@ -9,7 +9,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from crosswave.kernels.gemm.matrices import Matrix, Stride, Strides, merged
+from crosswave.kernels.gemm.matrices import (
+    BURST_BYTES,
+    LINE_BYTES,
+    SECTOR_BYTES,
+    Matrix,
+    Stride,
+    Strides,
+    merged,
+)
 from crosswave.runtime import View
 from crosswave.targets import Target
 
@@ -20,9 +28,8 @@ _NEGLIGIBLE = 64
 """An array whose traffic is this many times less than another's has no say in the order."""
 _CACHED_RATIO = 16
 """On the CPU, nor has an operand this many times smaller than the result: wide tiles seldom read it again."""
-_TYPICAL_TILE = 128
-_SECTOR_BYTES, _BURST_BYTES, _LINE_BYTES = 32, 64, 128
-"""What a cache fetches at least, what memory does, and what a cache keeps together."""
+_TYPICAL_TILE, _CROSSED_TILE = 128, 256
+"""The longer is the side that a product prefers where its operand and its result run different ways."""
 
 
 class Index(NamedTuple):
@@ -172,7 +179,7 @@ class Contraction:
         reach = 1
         for index in reversed(self._moving(array)):
             step = abs(index.steps[array])
-            if reach > 1 and (step != reach or reach * self.arrays[array].dtype.itemsize >= _LINE_BYTES):
+            if reach > 1 and (step != reach or reach * self.arrays[array].dtype.itemsize >= LINE_BYTES):
                 break
             if index in group:
                 return index
@@ -202,10 +209,16 @@ class Contraction:
         if target.backend == "cpu":
             return _interleaved(group, lines[RESULT], lines[operand], target.wave_size)
         (busiest, first), (_, second) = lines.items()
-        stretch = math.gcd(first.length, min(16, _BURST_BYTES // self._itemsize))
-        if busiest == RESULT and stretch * first.steps[RESULT] * self._itemsize < _SECTOR_BYTES:
-            stretch = 1  # Stores of parts of sectors are far worse than a gather.
-        return _interleaved(group, first, second, stretch)
+        size = self._itemsize * abs(first.steps[busiest])
+
+        def traffic(stretch: int) -> float:
+            """A stretch of one leaves the line whole, and the other array is then moved by single elements."""
+            own, other = (first.length, 1) if stretch == 1 else (stretch, _CROSSED_TILE // stretch)
+            pieces = zip(lines, (own * size, other * self._itemsize), strict=True)
+            return sum(self._traffic(array) * _waste(piece, array == RESULT) for array, piece in pieces)
+
+        stretches = (each for each in (16, 8, 32, 4, 2, 1) if first.length % each == 0)
+        return _interleaved(group, first, second, min(stretches, key=traffic))
 
     def _depth_order(self, target: Target) -> Group:
         """If the operands run along different indices, each gets the square root of a step's depth."""
@@ -220,10 +233,15 @@ class Contraction:
             return order
         # The next few steps use the rest of both operands' bursts, while they are still in the cache.
         *rest, outer, second, inner = order
-        burst = _BURST_BYTES // self._itemsize
+        burst = BURST_BYTES // self._itemsize
         outer, middle = outer.split(math.gcd(outer.length, burst // inner.length))
         second_outer, second_inner = second.split(math.gcd(second.length, burst))
         return [*rest, outer, second_outer, middle, second_inner, inner]
+
+
+def _waste(piece_bytes: int, is_stored: bool) -> float:
+    """How many times longer it takes to move an array in such pieces. A store of part of a sector is worst."""
+    return max(BURST_BYTES / piece_bytes, 1) * (2 if is_stored and piece_bytes < SECTOR_BYTES else 1)
 
 
 def _interleaved(group: Group, first: Index, second: Index, stretch: int) -> Group:

@@ -13,8 +13,9 @@ from crosswave.lang import Divisor
 from crosswave.runtime import View
 
 WIDEST_ACCESS = 16
+SECTOR_BYTES, BURST_BYTES, LINE_BYTES = 32, 64, 128
+"""On a GPU: the least that a cache fetches, the least that memory delivers, and what a cache keeps together."""
 _WIDEST_SPACING = 64
-_CACHE_LINE_BYTES = 128
 
 # Tiles may hang this far over a matrix's end, and their indices must still fit.
 _LONGEST_NARROW_AXIS = 2**31 - 2**12
@@ -114,7 +115,14 @@ class Matrix:
         if not rows or len(columns) < 2 or columns[-1].step != 1 or rows[-1].step != columns[-1].length:
             return 0
         length = columns[-1].length
-        return length if length * self.view.dtype.itemsize < _CACHE_LINE_BYTES else 0
+        return length if length * self.view.dtype.itemsize < LINE_BYTES else 0
+
+    @property
+    def line_alignment(self) -> int:
+        """In bytes, up to a cache line, if the first line starts at one."""
+        steps = (abs(each.step) for each in (*self.batch, *self.axes[0], *self.axes[1]))
+        itemsize = self.view.dtype.itemsize
+        return math.gcd(LINE_BYTES, *(step * itemsize for step in steps if step > 1))
 
     def run(self) -> int:
         """The longest aligned vector, along `along`, of elements that are all present or all padding."""

@@ -8,6 +8,7 @@ from typing import Any
 from crosswave import dtypes
 from crosswave.kernels.gemm import costs, direct, planner
 from crosswave.kernels.gemm.indices import LEFT, RESULT, RIGHT, Contraction, Group, by_stride, volume
+from crosswave.kernels.gemm.matrices import SECTOR_BYTES, Matrix
 from crosswave.kernels.gemm.problem import Allocate, Product
 from crosswave.kernels.gemm.rearranging import Route, routes
 from crosswave.kernels.gemm.semirings import SUM_PRODUCT, Semiring
@@ -108,7 +109,8 @@ class _Job:
             return [Route(tuple(array for array, each in factors if not planner.can_read(each, self.target)))]
         if self.shares_code or self.target.backend == "cpu":  # The CPU's loop packs its own panels.
             return [Route()]
-        return [Route(), *routes(whole, lambda array: not MappedOperand.can_address(product.factors[array]))]
+        awkward = [array for array, matrix in enumerate(product.factors) if _is_awkward(matrix)]
+        return [Route(), *routes(whole, awkward)]
 
     def choose_route(self, whole: Contraction) -> Route:
         found = self.routes(whole)
@@ -126,6 +128,11 @@ class _Job:
             total += known[sizes]
             total += costs.overhead(product.dtype, [copy.source for copy in copies], self.multiprocessors)
         return total
+
+
+def _is_awkward(matrix: Matrix) -> bool:
+    """Whether it is anything but a plain matrix whose lines start at whole sectors."""
+    return not MappedOperand.can_address(matrix) or matrix.line_alignment < SECTOR_BYTES
 
 
 def _has_reuse(contraction: Contraction, target: Target, semiring: Semiring) -> bool:

@@ -5,7 +5,7 @@ that every tile would gather again, and where the two run along different summed
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from crosswave import dtypes
 from crosswave.dtypes import DType
 from crosswave.kernels.elementwise import plan_elementwise
 from crosswave.kernels.gemm.indices import LEFT, RIGHT, Contraction, Index, by_stride, volume
-from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
+from crosswave.kernels.gemm.matrices import LINE_BYTES, WIDEST_ACCESS
 from crosswave.kernels.gemm.problem import Allocate
 from crosswave.runtime import Launch, View, contiguous_strides
 from crosswave.targets import Target
@@ -76,7 +76,8 @@ class Route:
 def _workspace_shape(contraction: Contraction, array: int, dtype: DType) -> tuple[int, int]:
     """A line for each row or column of each matrix, padded so that all are aligned."""
     depth = volume(contraction.depth)
-    padding = -depth % (WIDEST_ACCESS // dtype.itemsize)
+    alignment = LINE_BYTES if depth * dtype.itemsize > LINE_BYTES else WIDEST_ACCESS
+    padding = -depth % (alignment // dtype.itemsize)
     return volume(contraction.batch) * volume(contraction.side(array)), depth + padding
 
 
@@ -97,11 +98,11 @@ def _lengths(indices: list[Index]) -> tuple[int, ...]:
     return tuple(index.length for index in indices)
 
 
-def routes(contraction: Contraction, is_awkward: Callable[[int], bool]) -> list[Route]:
+def routes(contraction: Contraction, awkward: Sequence[int]) -> list[Route]:
     """Those that copy only awkward operands, and whose workspace is small."""
     room = sum(_bytes(view) for view in contraction.arrays) // _WORKSPACE_SHARE
     needs = {}
-    for array in filter(is_awkward, (LEFT, RIGHT)):
+    for array in awkward:
         dtype = contraction.arrays[array].dtype
         needs[array] = math.prod(_workspace_shape(contraction, array, dtype)) * dtype.itemsize
     found = [Route((LEFT, RIGHT))] if len(needs) == 2 and sum(needs.values()) <= room else []

@@ -203,6 +203,15 @@ class _Pipeline:
         else:
             nvidia.arrive(self.full, turn.stage)
 
+    def refill_a(self, turn: _Turn, tile: Tile, step: Any) -> None:
+        """For a stage that still holds the right tile of b."""
+        a_tile, _ = self.tiles(turn.stage)
+        corner = tile.row, tile.depth_at(step, self.schedule)
+        nvidia.wait_for_phase(self.empty, turn.stage, turn.phase ^ 1)
+        nvidia.arrive(self.full, turn.stage, expecting=self.schedule.rows * BANK_ROW_BYTES)
+        assert not isinstance(self.a, Operand)
+        self.a.load(a_tile, tile.batch, corner, self.full, turn.stage)
+
     def _load_mapped(self, stage: Any, tile: Tile, start: Any) -> None:
         a_tile, b_tile = self.tiles(stage)
         if not isinstance(self.a, Operand):
@@ -245,13 +254,24 @@ def _describe(tile: SharedTile, outer: Any, start: int) -> Any:
 
 
 def _produce(pipeline: _Pipeline) -> None:
-    turn = _Turn(np.uint32(0), np.uint32(0))
+    stages = pipeline.schedule.stages
+    # If whole tiles fill the ring, then after one lap down a column each stage holds the part of b that is due.
+    may_keep_b = (
+        pipeline.producers == pipeline.schedule.cluster == 1 and stages % max(pipeline.tiling.steps, 1) == 0
+    )
+    turn, previous, fresh = _Turn(np.uint32(0), np.uint32(0)), pipeline.locate(0), 0
     for number in pipeline.tile_numbers():
         tile = pipeline.locate(number)
+        if (tile.layer, tile.column) != (previous.layer, previous.column):
+            previous, fresh = tile, 0
         loaders = pipeline.loaders(tile)
         for step in pipeline.steps:
-            pipeline.fill(turn, tile, step, loaders)
-            turn = turn.following(pipeline.schedule.stages)
+            if may_keep_b and fresh == stages:
+                pipeline.refill_a(turn, tile, step)
+            else:
+                pipeline.fill(turn, tile, step, loaders)
+                fresh = min(fresh + 1, stages)
+            turn = turn.following(stages)
     if pipeline.producers > 1:
         nvidia.commit_copies()
         nvidia.wait_for_copies()  # A thread must outlive its copies.
