@@ -22,7 +22,7 @@ _BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
 """Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
 _BY_THREADS = 1.4
 """How much longer it takes one warpgroup to load than the copy engine."""
-_STRADDLING = {16: 1.5, 32: 1.2, 64: 1.1}
+_STRADDLING = {16: 1.9, 32: 1.3, 64: 1.1}
 """The same for lines that are aligned to only so many bytes, and so straddle the cache's."""
 _EPILOGUE_COST = 48
 """Of finishing and storing a sum."""
@@ -78,20 +78,21 @@ def _mean_side(length: int, longest: int) -> int:
     return covering(length, covering(length, longest))
 
 
-def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int) -> float:
+def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int) -> list[float]:
+    """Of each operand, weighted by how awkward they are."""
     is_wgmma = schedule.family == "wgmma"
     if is_wgmma and product.factors[1].along == 0:
         columns = wgmma.in_whole_panels(columns)
-    total = 0.0
+    weighted = []
     sides = (schedule.rows, schedule.columns)
     for matrix, lines, side in zip(product.factors, (rows, columns), sides, strict=True):
         factor = _awkwardness(matrix, (side, schedule.depth))
-        if is_wgmma:
-            factor *= 1 if wgmma.is_mapped(matrix, product) else _BY_THREADS
+        if is_wgmma and not wgmma.is_mapped(matrix, product):
+            factor = max(factor, _BY_THREADS)
         if schedule.dtype.itemsize <= 2 and schedule.family in ("wgmma", "mma.sync"):
             factor *= _STRADDLING.get(max(matrix.line_alignment, 16), 1)
-        total += lines * factor
-    return total
+        weighted.append(lines * factor)
+    return weighted
 
 
 def _rounds(schedule: Schedule, tiles: int, multiprocessors: int) -> float:
@@ -111,18 +112,20 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     if schedule.family == "packed":  # It stops at the matrix's edges.
         rows, columns = _mean_side(product.sizes[1], rows), _mean_side(product.sizes[2], columns)
     area = rows * columns
-    loaded = _loaded_lines(schedule, product, rows, columns)
-    fetched = loaded - columns * (schedule.cluster - 1) / schedule.cluster
+    of_a, of_b = _loaded_lines(schedule, product, rows, columns)
+    loaded = of_a + of_b / schedule.cluster
     bare_load = _BARE_LOAD_COST if schedule.dtype.itemsize < 4 else _WIDE_BARE_LOAD_COST
     bare_load = _BARE_LOAD_COSTS.get(schedule.family, bare_load)
     arithmetic = 2 * area if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
-    step = max(arithmetic + _LOAD_COSTS.get(schedule.family, _LOAD_COST) * fetched, bare_load * loaded)
+    step = max(arithmetic + _LOAD_COSTS.get(schedule.family, _LOAD_COST) * loaded, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
-    finish *= _store_awkwardness(product.outputs[0], columns)
+    finish *= _store_awkwardness(
+        product.outputs[0], min(columns, 128) if schedule.family == "wgmma" else columns
+    )
     once = _CLUSTER_COST if schedule.cluster > 1 else 0
     if parts > 1:
         finish += _SECOND_PASS_COST
-        once += overhead(schedule.dtype, (), multiprocessors)
+        once += overhead(schedule.dtype, (), multiprocessors) // 2  # It starts early.
     return rounds * (padded_depth * step + finish * area) + once
 
 

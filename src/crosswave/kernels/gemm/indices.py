@@ -28,8 +28,7 @@ _NEGLIGIBLE = 64
 """An array whose traffic is this many times less than another's has no say in the order."""
 _CACHED_RATIO = 16
 """On the CPU, nor has an operand this many times smaller than the result: wide tiles seldom read it again."""
-_TYPICAL_TILE, _CROSSED_TILE = 128, 256
-"""The longer is the side that a product prefers where its operand and its result run different ways."""
+_TYPICAL_TILE = 128
 
 
 class Index(NamedTuple):
@@ -210,15 +209,21 @@ class Contraction:
             return _interleaved(group, lines[RESULT], lines[operand], target.wave_size)
         (busiest, first), (_, second) = lines.items()
         size = self._itemsize * abs(first.steps[busiest])
+        # A tile can be long where the other side is short.
+        side = _TYPICAL_TILE * (2 if volume(self.side(1 - operand)) < _TYPICAL_TILE else 1)
 
-        def traffic(stretch: int) -> float:
-            """A stretch of one leaves the line whole, and the other array is then moved by single elements."""
-            own, other = (first.length, 1) if stretch == 1 else (stretch, _CROSSED_TILE // stretch)
-            pieces = zip(lines, (own * size, other * self._itemsize), strict=True)
+        def traffic(lengths: tuple[int, ...]) -> float:
+            own = math.prod(lengths[::2]) if lengths else first.length
+            pieces = zip(lines, (own * size, (side / own if lengths else 1) * self._itemsize), strict=True)
             return sum(self._traffic(array) * _waste(piece, array == RESULT) for array, piece in pieces)
 
-        stretches = (each for each in (16, 8, 32, 4, 2, 1) if first.length % each == 0)
-        return _interleaved(group, first, second, min(stretches, key=traffic))
+        # Without a stretch, the line stays whole and the other array is moved by single elements.
+        choices = [(stretch,) for stretch in (16, 8, 32, 4, 2) if first.length % stretch == 0] + [()]
+        stretch, run = math.gcd(first.length, 8), math.gcd(second.length, 8)
+        if stretch * size < SECTOR_BYTES and min(stretch, run) > 1:
+            # Vectors need powers of two, but an odd factor can follow them and fill the sectors.
+            choices += [(stretch, run, odd) for odd in (3, 5, 7) if first.length % odd == 0]
+        return _interleaved(group, first, second, *min(choices, key=traffic))
 
     def _depth_order(self, target: Target) -> Group:
         """If the operands run along different indices, each gets the square root of a step's depth."""
@@ -227,29 +232,25 @@ class Contraction:
             return by_stride(self.depth, *lines, max((LEFT, RIGHT), key=self._traffic))
         if target.backend == "cpu":
             return _interleaved(self.depth, lines[LEFT], lines[RIGHT], target.wave_size)
-        chunk = {1: 8, 2: 8, 16: 2}.get(self._itemsize, 4)
-        order = _interleaved(self.depth, lines[LEFT], lines[RIGHT], chunk)
-        if len(order) == len(self.depth):
-            return order
+        chunk, burst = {1: 8, 2: 8, 16: 2}.get(self._itemsize, 4), BURST_BYTES // self._itemsize
         # The next few steps use the rest of both operands' bursts, while they are still in the cache.
-        *rest, outer, second, inner = order
-        burst = BURST_BYTES // self._itemsize
-        outer, middle = outer.split(math.gcd(outer.length, burst // inner.length))
-        second_outer, second_inner = second.split(math.gcd(second.length, burst))
-        return [*rest, outer, second_outer, middle, second_inner, inner]
+        return _interleaved(self.depth, lines[LEFT], lines[RIGHT], chunk, burst, burst // chunk)
 
 
-def _waste(piece_bytes: int, is_stored: bool) -> float:
+def _waste(piece_bytes: float, is_stored: bool) -> float:
     """How many times longer it takes to move an array in such pieces. A store of part of a sector is worst."""
-    return max(BURST_BYTES / piece_bytes, 1) * (2 if is_stored and piece_bytes < SECTOR_BYTES else 1)
+    return max(BURST_BYTES / piece_bytes, 1) * (3 if is_stored and piece_bytes < SECTOR_BYTES else 1)
 
 
-def _interleaved(group: Group, first: Index, second: Index, stretch: int) -> Group:
-    """With a stretch of `first` fastest, and then `second`."""
+def _interleaved(group: Group, first: Index, second: Index, *lengths: int) -> Group:
+    """With the fastest digits cut from `first` and `second` in turn, as long as these where that divides them."""
     rest = [index for index in group if index is not first and index is not second]
     rest.sort(key=lambda index: -min(abs(step) or math.inf for step in index.steps[: RESULT + 1]))
-    stretch = math.gcd(first.length, stretch)
-    if stretch == 1:
+    if not lengths or math.gcd(first.length, lengths[0]) == 1:
         return [*rest, second, first]
-    outer, inner = first.split(stretch)
-    return [*rest, outer, second, inner]
+    outer, digits = [first, second], []
+    for turn, length in enumerate(lengths):
+        index = outer[turn % 2]
+        outer[turn % 2], digit = index.split(math.gcd(index.length, length))
+        digits.append(digit)
+    return [*rest, *outer, *reversed(digits)]
