@@ -33,6 +33,8 @@ _MOST_WAVES = 8
 _FEWEST_WGMMA_QUERIES = 96
 _LARGEST_WGMMA_HEAD = 256
 _MOST_SPLITS = 128
+_BYTES_TO_SATURATE = 128 * 1024
+"""Of tiles, on one multiprocessor."""
 _PREFILL_RESULTS, _PREFILL_SCORES = 64, 32
 """For each lane."""
 _SHORT_PREFILL = 128
@@ -204,6 +206,8 @@ def _splits(problem: Attention, schedule: _Schedule, target: Target, multiproces
         # Registers leave room for about as many waves as the largest group has.
         by_registers = _MOST_WAVES // (schedule.bands * schedule.slices)
         resident = min(target.shared_bytes // schedule.shared_bytes, by_registers)
+        # More groups than keep memory busy would only lengthen the merge.
+        resident = min(resident, _pieces(_BYTES_TO_SATURATE, schedule.shared_bytes))
         room, fewest_keys = resident * multiprocessors, 2 * schedule.keys
     return max(min(room // groups, problem.most_keys // fewest_keys, _MOST_SPLITS), 1)
 
@@ -234,8 +238,7 @@ def _plan_tiles(
     groups = outer[0], problem.keys.shape[2], splits, _tiles(problem, schedule.rows)
     launches = _noted(_prepare_tiles(work, schedule, groups, target), schedule)
     if splits > 1:
-        batch = 2 if target.backend == "cpu" else 16 if splits <= 32 else 48
-        arguments = problem.results, results.out, results.logs, batch
+        arguments = problem.results, results.out, results.logs
         merge = prepare_call(
             merge_splits, *arguments, target=target, ndrange=problem.out.shape, group=(1, 1, 1, 64)
         )

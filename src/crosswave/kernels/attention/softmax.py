@@ -12,7 +12,6 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 import crosswave.lang as cw
-from crosswave.kernels.overlapping import start_early
 from crosswave.lang.math import fast
 from crosswave.launch import kernel
 
@@ -109,16 +108,12 @@ def merge_splits(
     results: Results,
     parts: Annotated[Any, cw.readonly],
     logs: Annotated[Any, cw.readonly],
-    batch: Annotated[int, cw.constexpr],
 ) -> None:
-    """Each part is the attention over its own keys, so the whole is their mean, weighted by their sums.
-
-    A `batch` of parts is in flight at once, or a GPU would wait for each in turn.
-    """
-    start_early()
+    """Each part is the attention over its own keys, so the whole is their mean, weighted by their sums."""
     sequence, query, head, column = (cw.global_id(axis) for axis in range(4))
     parts, logs = parts[sequence, query, head], logs[sequence, query, head]
-    count = len(logs)
+    # A batch's loads are all in flight at once, or a GPU would wait for each in turn.
+    batch, count = 2 if cw.target().backend == "cpu" else 16, len(logs)
     softmax, mixed = Softmax.start(1, np.float32(1), ()), np.float32(0)
     for first in range(0, count, batch):
         splits = tuple(min(first + each, count - 1) for each in range(batch))

@@ -17,7 +17,6 @@ from crosswave.kernels.attention.keys import Span
 from crosswave.kernels.attention.softmax import UNSEEN, Softmax
 from crosswave.kernels.attention.work import Tile, Work
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES, CHUNK_BYTES, SharedTile
-from crosswave.kernels.overlapping import start_early
 from crosswave.lang import nvidia
 from crosswave.launch import kernel
 
@@ -193,7 +192,6 @@ class _Group:
 @kernel
 def tiled_attention(work: Work, schedule: Annotated[TiledSchedule, cw.constexpr]) -> None:
     cw.occupancy(1)
-    start_early()
     band, own_slice = divmod(cw.wave_id(), schedule.slices)
     band_rows, columns = schedule.blocks * BLOCK, schedule.width // schedule.slices
     kind = NvidiaFragments if schedule.family == "mma.sync" else AmdFragments

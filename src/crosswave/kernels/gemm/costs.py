@@ -22,8 +22,8 @@ _BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
 """Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
 _BY_THREADS = 1.4
 """How much longer it takes one warpgroup to load than the copy engine."""
-_STRADDLING = {16: 1.9, 32: 1.3, 64: 1.1}
-"""The same for lines that are aligned to only so many bytes, and so straddle the cache's."""
+_STRADDLING = {16: 0.9, 32: 0.3, 64: 0.1}
+"""What is added for lines that are aligned to only so many bytes, and so straddle the cache's."""
 _EPILOGUE_COST = 48
 """Of finishing and storing a sum."""
 _EPILOGUE_WAIT = 96
@@ -83,6 +83,8 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
     is_wgmma = schedule.family == "wgmma"
     if is_wgmma and product.factors[1].along == 0:
         columns = wgmma.in_whole_panels(columns)
+    # Operands that run along different summed indices are both read in short pieces.
+    depths_cross = any(each.along == 1 and each.spacing > 1 for each in product.factors)
     weighted = []
     sides = (schedule.rows, schedule.columns)
     for matrix, lines, side in zip(product.factors, (rows, columns), sides, strict=True):
@@ -90,7 +92,9 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
         if is_wgmma and not wgmma.is_mapped(matrix, product):
             factor = max(factor, _BY_THREADS)
         if schedule.dtype.itemsize <= 2 and schedule.family in ("wgmma", "mma.sync"):
-            factor *= _STRADDLING.get(max(matrix.line_alignment, 16), 1)
+            factor += _STRADDLING.get(max(matrix.line_alignment, 16), 0)
+        if depths_cross:
+            factor = max(factor, 2)
         weighted.append(lines * factor)
     return weighted
 

@@ -17,7 +17,7 @@ from crosswave.kernels.gemm.problem import Allocate, Product
 from crosswave.kernels.gemm.schedule import Tile, covering
 from crosswave.kernels.gemm.semirings import Semiring
 from crosswave.kernels.layouts import power_of_two_covering
-from crosswave.kernels.overlapping import start_early
+from crosswave.lang.nvidia_streaming import wait_for_previous_kernel
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch
 from crosswave.targets import Layout, Mode, Target
@@ -75,7 +75,8 @@ def direct_product(
     schedule: Annotated[DirectSchedule, cw.constexpr],
 ) -> None:
     """The operands' batch is the rows. Each `span` of the depth has its own teams, and its own results."""
-    start_early()
+    if "clusters" in cw.target().features:
+        wait_for_previous_kernel()  # As a second pass it is so short that the gap before it would count.
     number, member = divmod(cw.global_id(0), schedule.team)
     part, row = divmod(number, rows)
     a = a.at_batch(row)

@@ -17,6 +17,8 @@ from crosswave.runtime import Launch, PlanBuilder, View
 from crosswave.targets import Target
 
 _COPY_NOTE = "rearranges an operand into a workspace"
+_PANEL_HANDICAP = 1.1
+"""Short launches share less of the cache than the model knows, and a copy should win clearly."""
 _SHORT_INDEX = 6
 _FEW_ELEMENTS = 1 << 16
 """An operand of this size stays in the cache, so it may as well be read again for each column."""
@@ -127,7 +129,7 @@ class _Job:
                 known[sizes] = min(costs.cost(each, product, self.multiprocessors) for each in schedules)
             total += known[sizes]
             total += costs.overhead(product.dtype, [copy.source for copy in copies], self.multiprocessors)
-        return total
+        return total if route.panel is None else total * _PANEL_HANDICAP
 
 
 def _is_awkward(matrix: Matrix) -> bool:
