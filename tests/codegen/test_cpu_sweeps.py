@@ -1,6 +1,9 @@
 """On the CPU, a kernel that ignores its groups runs a row at a time, in waves that start where its stores align."""
 
+import os
 import platform
+import random
+import runpy
 
 import numpy as np
 import pytest
@@ -32,6 +35,64 @@ def test_every_start_and_length(dtype, group):
     for length in (2, 15, 16, 17, 191, 192, 256, 257, 700, 40_001):
         for shift in (0, 1, 7, 15, 33):
             check_differences(3, length, shift, dtype, group)
+
+
+def random_source(seed):
+    """A function of `i`, `j` and two run-time numbers, which tests and bends its indices as stencils do."""
+    pick = random.Random(seed).choice
+
+    def bound():
+        return pick(["0", "1", "40", "n", "n - 2", "k", "i", "x[0] % 64", "n // 2"])
+
+    def index(depth=2):
+        if not depth:
+            return pick(["j", "j", "j - 1", "j + 3", "n - j", "j - k", "2 * j"])
+        forms = [
+            "{}",
+            "{}",
+            "min({}, {})",
+            "max({}, {})",
+            "({}) + {}",
+            "({}) % (n + 1)",
+            "({}) // n",
+            "({}) % k",
+        ]
+        return pick(forms).format(index(depth - 1), bound())
+
+    def condition():
+        usual = f"{index(1)} {pick(['<', '<=', '>', '>=', '==', '!='])} {bound()}"
+        return pick([usual, usual, f"0 < j < {bound()}", "x[j] % 3 == 0"])
+
+    lines = ["total = 0"]
+    for _ in range(3):
+        lines += [f"if {condition()}:", f"    total += x[{index()}] + {index()}"]
+        lines += pick(
+            [
+                [],
+                ["else:", f"    out[i, j] += {index()}"],
+                ["    for q in range(-1, 2):", "        total += x[j + q]"],
+            ]
+        )
+    lines.append("out[i, j] += total")
+    return "def body(out, x, i, j, n, k):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+@cw.kernel
+def each_place(out, x, n, k, body: cw.constexpr):
+    body(out, x, cw.global_id(0), cw.global_id(1), n, k)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CROSSWAVE_TEST_SEEDS", "4"))))
+def test_random_cuts_agree_with_python(seed, tmp_path):
+    (tmp_path / "body.py").write_text(random_source(seed))
+    body = runpy.run_path(str(tmp_path / "body.py"))["body"]
+    x = np.random.default_rng(seed).integers(0, 1000, 5000)
+    for n, k in ((5, 3), (70, 1), (300, 45), (530, 200)):
+        expected, actual = np.zeros((2, 2, n + 1), np.int64)
+        for i, j in np.ndindex(2, n):
+            body(expected, x, i, j, n, k)
+        each_place(actual, x, n, k, body, ndrange=(2, n))
+        np.testing.assert_array_equal(actual, expected)
 
 
 def test_a_result_that_bypasses_the_cache():

@@ -41,6 +41,7 @@ LINEAR = frozenset({"add", "subtract", "multiply", "shift_left", "convert", "bit
 """Where a stride is proved, these opcodes act on `first`, in 64 bits. The others act on lane 0."""
 
 _LARGEST_STRIDE = 1 << 30
+_CUT = opcodes.COMPARISONS | {"minimum", "maximum", "divide", "remainder"}
 
 
 class Uniformity:
@@ -50,13 +51,18 @@ class Uniformity:
     or that `i % n` is consecutive. The code must test each value in `guesses`, and start the wave again
     without them if one fails. So guessing stops at the first operation whose effect another thread can see.
 
-    Unless it is `aligned`, a wave may start at any thread.
+    With `anywhere`, a wave may start at any thread. A guess that can be tested before the wave runs is then one of
+    the `cuts` instead: the caller ends a wave where it would fail.
     """
 
-    def __init__(self, kernel: Kernel, wave_size: int, guess: bool = False, aligned: bool = True) -> None:
+    def __init__(self, kernel: Kernel, wave_size: int, guess: bool = False, anywhere: bool = False) -> None:
         self.wave_size = wave_size
-        self._thread = Shape(1, wave_size if aligned else 1)
+        self._thread = Shape(1, 1 if anywhere else wave_size)
+        self._may_cut = guess and anywhere
         self.guesses: set[Value] = set()
+        self.cuts: dict[Value, None] = {}
+        self.foreseeable = set(kernel.body.parameters)
+        """Values that have a stride, and are safe to compute for any thread, even one that never comes to them."""
         self.divergent: set[tuple[Operation, str]] = set()
         """Each label, with "exit" or "repeat", at which lanes may arrive by that jump at different times."""
         self.leaky: set[Operation] = set()
@@ -137,7 +143,12 @@ class Uniformity:
     def _result(self, operation: Operation) -> Shape:
         opcode, operands = operation.opcode, operation.operands
         if opcode in opcodes.PURE:
-            return self._pure(operation)
+            shape = self._pure(operation)
+            if self._may_cut and self._is_foreseeable(operation, shape):
+                self.foreseeable.add(operation.result)
+            return shape
+        if opcode in ("thread_index", "group_index"):
+            self.foreseeable.add(operation.result)
         if opcode == "thread_index":
             return self._thread
         if opcode == "load":
@@ -158,10 +169,46 @@ class Uniformity:
             proved = self._linear(operation) if operation.opcode in LINEAR else self._within_block(operation)
             if proved:
                 return proved
+        if self._may_cut and self._can_cut(operation) and (cut := self._guess(operation)):
+            self.cuts[operation.result] = None
+            return cut
         guessed = self._guess(operation) if self._may_guess else None
         if guessed:
             self.guesses.add(operation.result)
         return guessed or IRREGULAR
+
+    def _has_foreseeable_operands(self, operation: Operation) -> bool:
+        return all(isinstance(each, Constant) or each in self.foreseeable for each in operation.operands)
+
+    def _is_foreseeable(self, operation: Operation, shape: Shape) -> bool:
+        if operation.result in self.cuts:
+            return True
+        if (
+            shape.stride is None
+            or operation.result in self.guesses
+            or not self._has_foreseeable_operands(operation)
+        ):
+            return False
+        if operation.opcode in ("divide", "remainder"):
+            divisor = operation.operands[1]
+            return isinstance(divisor, Constant) and divisor.number > 0
+        # Which of the numbers that wrap alike is meant shows only near a thread that is active.
+        return not shape.stride or not self.may_wrap(operation)
+
+    def _can_cut(self, operation: Operation) -> bool:
+        """Whether it is simple to say at which thread the result leaves its pattern."""
+        if operation.opcode not in _CUT or not self._has_foreseeable_operands(operation):
+            return False
+        if not all(map(self.is_modest, operation.operands)):
+            return False
+        strides = [self.shape(each).stride for each in operation.operands]
+        if operation.opcode in ("divide", "remainder"):
+            return strides == [1, 0] and all(each.facts.low >= 0 for each in operation.operands)
+        return strides in ([1, 0], [0, 1], [-1, 0], [0, -1])
+
+    def is_modest(self, value: Value) -> bool:
+        """Whether 64-bit arithmetic on its `first` and its stride is exact."""
+        return not self.shape(value).wraps and max(-value.facts.low, value.facts.high) < 1 << 62
 
     def may_wrap(self, operation: Operation) -> bool:
         """Whether a linear operation's 64-bit `first` might be right in no more bits than its type has."""

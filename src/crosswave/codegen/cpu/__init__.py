@@ -1,7 +1,7 @@
 """The CPU back end: a wave runs in the lanes of SIMD registers, and a group on one thread."""
 
 from crosswave import ir
-from crosswave.codegen.cpu.groups import Groups
+from crosswave.codegen.cpu.groups import write_module
 from crosswave.codegen.machine import HOST, Machine
 from crosswave.codegen.program import Program, Resources, parameter_kinds
 from crosswave.targets import Target
@@ -10,7 +10,7 @@ __all__ = ["lower", "machine", "package"]
 
 
 def lower(kernel: ir.Kernel, target: Target) -> str:
-    return Groups(kernel, target.wave_size).write()
+    return write_module(kernel, target.wave_size)
 
 
 def machine(target: Target) -> Machine:

@@ -19,7 +19,7 @@ def pure(values: Values, operation: ir.Operation, mask: Mask) -> Sequence[Regist
     if stride is None:
         return in_lanes(values, operation, mask)
     if all(map(values.uniformity.is_uniform, operands)):
-        return apply(values.function, operation, [values.held(operand) for operand in operands])
+        return _apply(values.function, operation, [values.held(operand) for operand in operands])
     if operation.opcode in LINEAR:
         first = _linear(values, operation)
         if not stride:
@@ -28,7 +28,7 @@ def pure(values: Values, operation: ir.Operation, mask: Mask) -> Sequence[Regist
             values.uniformity.may_wrap(operation) and not values.uniformity.shape(operation.result).wraps
         )
         return [_unwrap(values, first, operation.result, stride) if settled else first]
-    (result,) = apply(values.function, operation, [[values.in_lane_zero(operand)] for operand in operands])
+    (result,) = _apply(values.function, operation, [[values.in_lane_zero(operand)] for operand in operands])
     return [values.widen(result, operation.result.dtype) if stride else result]
 
 
@@ -36,7 +36,7 @@ def in_lanes(values: Values, operation: ir.Operation, mask: Mask) -> Sequence[Re
     spread = [values.spread(operand) for operand in operation.operands]
     if operation.opcode in ("divide", "remainder") and is_integer(operation.result.dtype):
         return [_divide(values.function, operation, spread[0][0], spread[1][0], mask)]
-    return apply(values.function, operation, spread)
+    return _apply(values.function, operation, spread)
 
 
 def shuffle(values: Values, operation: ir.Operation) -> Register:
@@ -77,7 +77,7 @@ def _linear(values: Values, operation: ir.Operation) -> Register:
     return firsts[0] if len(firsts) == 1 else values.function.binary(_WRAPPING[operation.opcode], *firsts)
 
 
-def apply(
+def _apply(
     function: SimdFunction, operation: ir.Operation, operands: Sequence[Sequence[Register]]
 ) -> Sequence[Register]:
     """The operands are all scalars, or all vectors."""

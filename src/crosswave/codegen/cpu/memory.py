@@ -15,9 +15,11 @@ from crosswave.dtypes import DType, is_float, is_signed
 from crosswave.ir import opcodes
 from crosswave.ir.uniformity import IRREGULAR
 
-STREAMING = Register("i1", "%streaming")
-"""Whether the stores that may bypass the cache should."""
+IS_LARGE = Register("i1", "%is_large")
+"""Whether the launch's arrays are too large for the cache. Streamed loads then prefetch, and stores bypass it."""
 
+# A core's own prefetcher falls behind where rows are short, or many are read side by side.
+_PREFETCH_BYTES = 2048
 # Up to this stride, reading across the gaps and permuting beats a gather.
 _WIDEST_GAP = 4
 _LANES_WITH_MASK_REGISTERS = 16
@@ -62,7 +64,7 @@ def moves_pointers(kernel: ir.Kernel) -> bool:
     return False
 
 
-def _accessed(operation: ir.Operation) -> ir.Value:
+def accessed(operation: ir.Operation) -> ir.Value:
     return operation.result if operation.results else operation.operands[2]
 
 
@@ -72,7 +74,7 @@ def _private_granules(kernel: ir.Kernel) -> dict[ir.Value, int]:
     for operation in kernel.body.walk():
         if operation.opcode in opcodes.MEMORY and operation.operands[0].type.space == "private":
             pointer = operation.operands[0]
-            granules[pointer] = max(granules.get(pointer, 1), _accessed(operation).dtype.itemsize)
+            granules[pointer] = max(granules.get(pointer, 1), accessed(operation).dtype.itemsize)
     if granules and moves_pointers(kernel):
         return dict.fromkeys(granules, max(granules.values()))
     return granules
@@ -119,7 +121,7 @@ class Memory:
     def _transfer(self, operation: ir.Operation, mask: Mask) -> Sequence[Register]:
         function, values = self.function, self.values
         pointer, offset = operation.operands[:2]
-        value = _accessed(operation)
+        value = accessed(operation)
         shape = self.uniformity.shape(offset)
         one_array = self.uniformity.is_uniform(pointer)
         private = pointer in self.granules
@@ -132,10 +134,22 @@ class Memory:
         (base,) = values.held(pointer)
         if one_array and shape.stride and not shape.wraps:
             start = function.element(base, access.type, values.first(offset))
+            if access.may_stream and not access.stored:
+                self._fetch_ahead(access, start)
             return self._strided(access, start, shape.stride)
         if not one_array or shape.loaded:
             return self._scattered(access, function.element(base, access.type, values.spread(offset)[0]))
         return self._perhaps_consecutive(access, base, offset)
+
+    def _fetch_ahead(self, access: _Access, start: Register) -> None:
+        function = self.function
+        with function.only_if(IS_LARGE):
+            for line in range(0, self.lanes * access.width * access.dtype.itemsize, LINE_BYTES):
+                self._prefetch(function.element(start, "i8", int64(_PREFETCH_BYTES + line)), level=1)
+
+    def _prefetch(self, address: Register, level: int) -> None:
+        """For reading, as data, into that level of the cache."""
+        self.function.call("llvm.prefetch.p0", "void", address, int32(0), int32(4 - level), int32(1))
 
     def _perhaps_consecutive(self, access: _Access, base: Register, offset: ir.Value) -> list[Register]:
         """Wrapped, clamped and divided indices mostly are, and finding out costs far less than a gather."""
@@ -176,7 +190,7 @@ class Memory:
     def _uniform(self, operation: ir.Operation, mask: Mask) -> list[Register]:
         function, values = self.function, self.values
         pointer, offset = operation.operands[:2]
-        value = _accessed(operation)
+        value = accessed(operation)
         type, size = held_type(value.dtype), value.dtype.itemsize
         start = function.element(values.held(pointer)[0], type, values.first(offset))
         addresses = [function.element(start, type, int64(index)) for index in range(value.type.width)]
@@ -279,7 +293,7 @@ class Memory:
             return []
 
         function.either(
-            function.binary("and", STREAMING, aligned),
+            function.binary("and", IS_LARGE, aligned),
             lambda: store(f"align {alignment}, !nontemporal !{{i32 1}}"),
             lambda: store(f"align {dtype.itemsize}"),
         )
@@ -324,7 +338,7 @@ class Memory:
     def _private_addresses(self, operation: ir.Operation, index: int) -> Register:
         function = self.function
         pointer, offset = operation.operands[:2]
-        dtype = _accessed(operation).dtype
+        dtype = accessed(operation).dtype
         together = self.granules[pointer] // dtype.itemsize
         (offsets,) = self.values.spread(offset)
         offsets = function.binary("add", offsets, filled(offsets.type, index))
@@ -340,8 +354,7 @@ class Memory:
         function, values = self.function, self.values
         (pointer,), (offset,) = (values.in_active_lane(each, mask) for each in operation.operands)
         address = function.element(pointer, f"[{operation.attributes['itemsize']} x i8]", offset)
-        # For reading, into the second-level cache, as data.
-        function.call("llvm.prefetch.p0", "void", address, int32(0), int32(2), int32(1))
+        self._prefetch(address, level=2)
 
     def atomic(self, operation: ir.Operation, mask: Mask) -> Register:
         """The active lanes take turns."""

@@ -5,7 +5,7 @@ that are set aside wait at a `_Meeting`, and when no lane is left, control passe
 which some may be waiting. Control flow on which the lanes agree is plain branches.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from crosswave import ir
@@ -58,7 +58,10 @@ class Wave:
         kernel: ir.Kernel,
         uniformity: Uniformity,
         streamed: Collection[ir.Operation],
+        cuts: Mapping[ir.Value, Register],
     ) -> None:
+        """The caller works out each cut: as it would be in thread zero, if it has a stride."""
+        self.cuts = cuts
         self.function = function
         self.kernel = kernel
         self.uniformity = uniformity
@@ -143,6 +146,8 @@ class Wave:
     def _compute(self, operation: ir.Operation) -> Sequence[Register]:
         opcode = operation.opcode
         if opcode in opcodes.PURE:
+            if operation.result in self.cuts:
+                return [self._cut(operation.result)]
             if operation.result in self.uniformity.guesses:
                 return [guesses.checked(self.values, operation, self.mask, "again")]
             return arithmetic.pure(self.values, operation, self.mask)
@@ -161,6 +166,12 @@ class Wave:
         trace = (operation.location,) if operation.location else ()
         remedy = "Choose it at compile time, for the targets that have it."
         raise CompileError(f"the CPU cannot run a GPU's `{opcode}` instruction", remedy, trace)
+
+    def _cut(self, value: ir.Value) -> Register:
+        if stride := self.uniformity.shape(value).stride:
+            moved = self.function.binary("mul", FIRST_THREAD, int64(stride))
+            return self.function.binary("add", self.cuts[value], moved)
+        return self.cuts[value]
 
     def _if(self, operation: ir.Operation) -> None:
         function = self.function
