@@ -13,17 +13,22 @@ import crosswave.lang as cw
 from crosswave.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType
 from crosswave.kernels.gemm.epilogue import DirectWriter, TileEpilogue, group_memory
 from crosswave.kernels.gemm.loaders import Feed, Tiles
-from crosswave.kernels.gemm.operands import Operand
+from crosswave.kernels.gemm.operands import Operand, shifted
 from crosswave.kernels.gemm.schedule import Schedule, Tiling, tile_layout, zero_fragments
-from crosswave.kernels.gemm.tiles import SharedTile, operand_tiles, slot_offsets
+from crosswave.kernels.gemm.tiles import SharedTile, Swizzle, operand_tiles, slot_offsets
 from crosswave.lang import nvidia
 from crosswave.launch import kernel
 from crosswave.targets import Layout, Target
+
+Fragments = tuple[tuple[Any, ...], ...]
+"""A wave's of the left operand, and of the right."""
 
 # Rows, columns, depth, waves, stages, and groups on a multiprocessor.
 _SHAPES = {
     FLOAT32: (
         (128, 128, 16, (2, 4), 4, 1),
+        (128, 64, 16, (2, 2), 4, 2),
+        (96, 64, 16, (2, 2), 4, 3),
         (64, 64, 16, (2, 2), 4, 3),
         (32, 128, 16, (1, 4), 3, 4),
         (128, 32, 16, (4, 1), 3, 4),
@@ -32,7 +37,8 @@ _SHAPES = {
     FLOAT64: (
         (128, 128, 16, (2, 4), 4, 1),
         (128, 96, 16, (4, 2), 4, 1),
-        (128, 64, 16, (4, 2), 4, 2),
+        (128, 64, 16, (2, 2), 4, 2),
+        (96, 64, 16, (2, 2), 4, 2),
         (64, 64, 16, (2, 2), 4, 3),
         (32, 128, 16, (1, 4), 3, 3),
         (128, 32, 16, (4, 1), 3, 3),
@@ -76,38 +82,74 @@ def _widened(dtype: DType) -> DType:
     return COMPLEX128 if dtype.kind == "c" else FLOAT64
 
 
+def _is_crowded(schedule: Schedule) -> bool:
+    """Whether there are other groups to fill a wave's pauses, and too few registers to avoid them."""
+    return schedule.occupancy > 2
+
+
+def _swizzle(operand: Operand, dtype: DType) -> Swizzle:
+    """A fragment takes four elements from each line along the depth, or eight from each line across it."""
+    if operand.along == 0 or dtype.itemsize == 8:
+        return "quarters"
+    return "xor" if dtype == FLOAT32 else "halves"
+
+
+def _read(tile: SharedTile, fragment: Layout, wave: Any, outer: int, depth: int) -> Any:
+    """Single elements land in the registers where the instruction wants them, as vectors would not."""
+    row, column = fragment.thread_origin(cw.lane_id())
+    tile = tile.at((wave * fragment.shape[0] + row, column))
+    return cw.vector(*(tile.load(shifted((outer, depth), slot), 1) for slot in slot_offsets(fragment)))
+
+
+def _part(items: Any, number: int, count: int) -> Any:
+    return items[number * len(items) // count : (number + 1) * len(items) // count]
+
+
 @dataclass(frozen=True)
-class _FragmentTile(SharedTile):
-    """Swizzled for reads that take four elements from each of eight lines, or eight from each of four."""
+class _Multiplier:
+    """A wave's work. In a turn, it multiplies all its fragments at one depth."""
 
-    def _place(self, index: Any) -> Any:
-        line, position = index[1 - self.along], index[self.along]
-        lines, length = self.shape[1 - self.along], self.shape[self.along]
-        itemsize = self.memory.dtype.itemsize
-        chunk, bank_row = 16 // itemsize, 128 // itemsize
-        width = min(length, bank_row)
-        panel, position = divmod(position, width)
-        key = line // (bank_row // width) * (itemsize // 4 if self.along == 1 else 2)
-        return (panel * lines + line) * width + (position ^ key % (width // chunk) * chunk)
+    unit: Any
+    totals: Any
+    schedule: Schedule
 
+    def read(self, tiles: Tiles, side: int, number: int, depth: int) -> Any:
+        instruction, waves = self.unit.instruction, self.schedule.waves
+        fragment = instruction.b.transposed() if side else instruction.a
+        wave = divmod(cw.local_id(0) // cw.wave_size(), waves[1])[side]
+        return _read(tiles[side], fragment, wave, number * waves[side] * fragment.shape[0], depth)
 
-def _read(tile: SharedTile, fragment: Layout, wave: Any, waves: int, depth: int) -> tuple[Any, ...]:
-    """A wave's fragments at one depth. Single elements land where the instruction wants them, as vectors would not."""
-    height = fragment.shape[0]
-    outer, inner = fragment.thread_origin(cw.lane_id())
-    tile = tile.at((wave * height + outer, inner))
-    return tuple(
-        cw.vector(*(tile.load((start + row, depth + column), 1) for row, column in slot_offsets(fragment)))
-        for start in range(0, tile.shape[0], waves * height)
-    )
+    def first_fragments(self, tiles: Tiles) -> Fragments:
+        sides = enumerate(self.totals.shape)
+        return tuple(
+            tuple(self.read(tiles, side, number, 0) for number in range(count)) for side, count in sides
+        )
 
+    def take_turn(self, fragments: Fragments, tiles: Tiles, depth: int, copies: tuple[Any, ...]) -> Fragments:
+        """Gives the next turn's fragments, from this depth of these tiles.
 
-def _multiply(unit: Any, totals: Any, lefts: tuple[Any, ...], rights: tuple[Any, ...]) -> None:
-    rights = tuple(each.astype(unit.dtype) for each in rights)
-    for row, left in enumerate(lefts):
-        widened = left.astype(unit.dtype)
-        for column, right in enumerate(rights):
-            totals[row, column] = unit.multiply(widened, right, totals[row, column])
+        Their reads and the copies are dealt out between the rows of products. In a bunch, each copy would wait
+        for the one before to release its address registers, and the matrix units would idle.
+        """
+        unit, totals = self.unit, self.totals
+        down, across = totals.shape
+        rights = tuple(each.astype(unit.dtype) for each in fragments[1])
+        next_lefts: tuple[Any, ...] = ()
+        next_rights: tuple[Any, ...] = ()
+        for row, narrow in enumerate(fragments[0]):
+            if not _is_crowded(self.schedule):
+                next_rights += tuple(
+                    self.read(tiles, 1, each, depth) for each in _part(range(across), row, down)
+                )
+            left = narrow.astype(unit.dtype)
+            for column, right in enumerate(rights):
+                totals[row, column] = unit.multiply(left, right, totals[row, column])
+            next_lefts += (self.read(tiles, 0, row, depth),)
+            for copy in _part(copies, row, down):
+                copy()
+        if _is_crowded(self.schedule):
+            next_rights = tuple(self.read(tiles, 1, each, depth) for each in range(across))
+        return next_lefts, next_rights
 
 
 def _rounded(totals: Any, count: int, dtype: DType) -> Any:
@@ -132,17 +174,10 @@ def dmma_gemm(
     layout = tile_layout(unit.instruction.c, schedule)
     memory, writer = group_memory(schedule.dtype, stages * schedule.stage_elements, layout, epilogue)
     ring = memory.view(schedule.dtype, (stages, schedule.stage_elements))
-    fragments = unit.instruction.a, unit.instruction.b.transposed()
-    wave = divmod(cw.local_id(0) // cw.wave_size(), schedule.waves[1])
+    swizzles = _swizzle(a, schedule.dtype), _swizzle(b, schedule.dtype)
 
     def tiles(stage: Any) -> Tiles:
-        plain = operand_tiles(ring[stage], schedule, (a.along, b.along))
-        left, right = (_FragmentTile(each.memory, each.shape, each.along) for each in plain)
-        return left, right
-
-    def read(stage: Any, depth: int) -> tuple[Any, ...]:
-        sides = zip(tiles(stage), fragments, wave, schedule.waves, strict=True)
-        return tuple(_read(*side, depth) for side in sides)
+        return operand_tiles(ring[stage], schedule, (a.along, b.along), swizzles)
 
     def wait_for_stage() -> None:
         nvidia.wait_for_copies(stages - 2)
@@ -155,30 +190,37 @@ def dmma_gemm(
             feed.commit(tiles(step), feed.start_copies(tiles(step), step))
         nvidia.commit_copies()  # Even an empty batch, so that the count of pending ones holds.
 
-    # A branch keeps the copies' arithmetic from mingling with the products, so other groups must cover for it.
-    skips_copies = schedule.occupancy > 2 and feed.a.is_asynchronous and feed.b.is_asynchronous
-    totals = zero_fragments(unit, schedule)
+    multiplier = _Multiplier(unit, zero_fragments(unit, schedule), schedule)
+    turns = schedule.depth // unit.k
+    is_asynchronous = feed.a.is_asynchronous and feed.b.is_asynchronous
+    mingles = is_asynchronous and turns > 1 and not _is_crowded(schedule)
+    # Without a branch, which would part them from the products, copies run on for a few steps past the end.
+    stops_copying = is_asynchronous and _is_crowded(schedule)
     reading, writing = np.uint32(0), np.uint32(stages - 1)
     wait_for_stage()
-    operands = read(reading, 0)
+    fragments = multiplier.first_fragments(tiles(reading))
     for step in range(stages - 1, tiling.steps + stages - 1):
+        copies: tuple[Any, ...] = ()
         fetched: Any = (), ()
-        if not skips_copies or step < tiling.steps:
+        if mingles:
+            start, (left, right) = tile.depth_at(step, schedule), tiles(writing)
+            copies = feed.a.copies_of(left, start) + feed.b.copies_of(right, start)
+        elif not stops_copying or step < tiling.steps:
             fetched = feed.start_copies(tiles(writing), step)
+        for turn in cw.unroll(range(1, turns)):
+            some = _part(copies, turn - 1, turns - 1)
+            fragments = multiplier.take_turn(fragments, tiles(reading), turn * unit.k, some)
         nvidia.commit_copies()
-        for depth in cw.unroll(range(unit.k, schedule.depth + 1, unit.k)):
-            _multiply(unit, totals, *operands)
-            if depth == schedule.depth:
-                feed.commit(tiles(writing), fetched)
-                wait_for_stage()
-                reading, writing = (reading + 1) % stages, reading
-            operands = read(reading, depth % schedule.depth)
+        feed.commit(tiles(writing), fetched)
+        wait_for_stage()
+        reading, writing = (reading + 1) % stages, reading
+        fragments = multiplier.take_turn(fragments, tiles(reading), 0, ())
 
     nvidia.wait_for_copies()
     # Four lanes' pairs of sums are whole sectors already.
     is_wide = all(each.run >= 2 and each.grain.itemsize >= 4 for each in epilogue.outputs)
     is_direct = epilogue.lies_in_rows and is_wide
-    sums = _rounded(totals, layout.slot_count, schedule.dtype)
+    sums = _rounded(multiplier.totals, layout.slot_count, schedule.dtype)
     epilogue.finish(
         sums, layout, cw.local_id(0), tile, DirectWriter(schedule.columns) if is_direct else writer
     )

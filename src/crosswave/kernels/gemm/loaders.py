@@ -118,12 +118,21 @@ class Loader:
         """NVIDIA's asynchronous copies where they can serve, and otherwise a fetch."""
         if not self.is_asynchronous:
             return self.fetch(depth)
-        tile, source = tile.at(self.origin), self.operand.data
-        start = shifted((self.outer, depth), self.origin)
-        for corner in self.share.corners:
-            offset, exists = self.operand.locate(shifted(start, corner))
-            nvidia.copy_async(tile.memory, tile.offset(corner), source, offset, self.share.run, exists)
+        for copy in self.copies_of(tile, depth):
+            copy()
         return ()
+
+    def copies_of(self, tile: SharedTile, depth: Any) -> tuple[Callable[[], None], ...]:
+        """A call for each asynchronous copy, for a loop that spreads them among its other work."""
+        tile, start = tile.at(self.origin), shifted((self.outer, depth), self.origin)
+
+        def copy(corner: Index) -> None:
+            offset, exists = self.operand.locate(shifted(start, corner))
+            nvidia.copy_async(
+                tile.memory, tile.offset(corner), self.operand.data, offset, self.share.run, exists
+            )
+
+        return tuple(partial(copy, corner) for corner in self.share.corners)
 
 
 @dataclass(frozen=True)

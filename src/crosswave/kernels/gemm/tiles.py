@@ -14,7 +14,7 @@ from crosswave.targets import Layout, Mode
 BANK_ROW_BYTES = 128
 """Shared memory serves this much at once, if no two parts fall in one bank."""
 
-Swizzle = Literal["none", "xor", "halves"] | Permutation
+Swizzle = Literal["none", "xor", "quarters", "halves"] | Permutation
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class SharedTile:
 
     A tile with a named swizzle is cut into panels 128 bytes wide, and each line's 16-byte chunks are permuted by its
     number, so that one chunk from each of eight lines covers all the banks. "xor" is also the arrangement of
-    Hopper's copy engine. "halves" exchanges the halves of every other line, for reads that take 64 bytes
-    from each of two. `suited_to` finds a permutation for any other accesses.
+    Hopper's copy engine. "quarters" and "halves" move larger pieces, for reads that take 32 bytes from each of
+    four lines or 64 from each of two. `suited_to` finds a permutation for any other accesses.
     """
 
     memory: Any
@@ -62,8 +62,8 @@ class SharedTile:
         width = min(length, bank_row)
         panel, position = divmod(position, width)
         key = line // (bank_row // width)
-        if self.swizzle == "halves":
-            key *= 4
+        if self.swizzle != "xor":
+            key *= 2 if self.swizzle == "quarters" else 4
         return (panel * lines + line) * width + (position ^ key % (width // chunk) * chunk)
 
     def index_at(self, offset: Any) -> Index:
