@@ -66,6 +66,19 @@ def test_full_precision(device, forced, number, layout, dtype):
     check_matmul(device, a, b, LAYOUTS[layout], function=forced(cw.matmul, number))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.float64])
+def test_each_schedule_on_cuda_sums_in_float64(forced, dtype):
+    device = next((each for each in cw.devices() if "fast_float64" in each.target.features), None)
+    if device is None:
+        pytest.skip("there is no GPU that multiplies float32 on its float64 matrix units")
+    for number, layout in EVERY_SCHEDULE:
+        depth = 203 + number
+        a, b = random_array((268, depth), dtype, seed=31), random_array((depth, 140), dtype, seed=32)
+        left, right = operand(a, device, LAYOUTS[layout][0]), operand(b, device, LAYOUTS[layout][1])
+        a, b = (each.astype(np.result_type(dtype, np.float64)) for each in (a, b))
+        assert_product(forced(cw.matmul, number)(left, right).numpy(), a @ b, abs(a) @ abs(b), np.float64)
+
+
 @pytest.mark.parametrize("number", sorted({number for number, _ in SOME_SCHEDULES}))
 def test_a_padded_strided_dilated_grouped_convolution(device, forced, number):
     x, w = random_array((2, 19, 23, 16), cw.float16, seed=7), random_array((3, 3, 8, 144), cw.float16, seed=8)
@@ -203,9 +216,17 @@ def test_amd_products_do_not_spill(chip, size, layout):
     assert (resources.spills, resources.private_bytes) == (0, 0)
 
 
-@pytest.mark.parametrize(("target", "size"), [("sm_90", 4096), ("sm_90", 1024), ("sm_80", 4096)])
-def test_ptxas_neither_spills_nor_serialises_the_loop(target, size, tmp_path):
-    (tmp_path / "kernel.ptx").write_bytes(planned(target, cw.float16, size).binary)
+@pytest.mark.parametrize(
+    ("target", "dtype", "size"),
+    [
+        ("sm_90", cw.float16, 4096),
+        ("sm_90", cw.float16, 1024),
+        ("sm_80", cw.float16, 4096),
+        ("sm_90", cw.float64, 4096),
+    ],
+)
+def test_ptxas_neither_spills_nor_serialises_the_loop(target, dtype, size, tmp_path):
+    (tmp_path / "kernel.ptx").write_bytes(planned(target, dtype, size).binary)
     architecture = f"-arch={find_target(target).processor}"
     report = run_compiler(
         "ptxas", "-v", architecture, tmp_path / "kernel.ptx", "-o", tmp_path / "kernel.cubin"
@@ -230,6 +251,7 @@ def test_ptxas_neither_spills_nor_serialises_the_loop(target, size, tmp_path):
         ("gfx942", cw.complex128, 512, "v_mfma_f64_16x16x4_f64"),
         ("sm_80", cw.float16, 512, "mma.sync"),
         ("sm_80", cw.float64, 512, "mma.sync.aligned.m8n8k4"),
+        ("sm_90", cw.float32, 512, "mma.sync.aligned.m16n8k8.row.col.f64"),
         ("sm_90", cw.complex128, 512, "mma.sync.aligned.m16n8k8"),
         ("sm_90", cw.bfloat16, 512, "wgmma"),
         ("sm_90", cw.float16, 511, "mma.sync"),
@@ -241,7 +263,8 @@ def test_the_operand_type_chooses_the_instruction(target, dtype, depth, instruct
 
 
 @pytest.mark.parametrize(
-    ("target", "dtype"), [("gfx906", cw.float16), ("gfx1030", cw.float16), ("gfx1100", cw.float32)]
+    ("target", "dtype"),
+    [("gfx906", cw.float16), ("gfx1030", cw.float16), ("gfx1100", cw.float32), ("sm_80", cw.float32)],
 )
 def test_without_a_matrix_instruction_for_the_type_there_is_still_a_product(target, dtype):
     assert planned(target, dtype, 64).matrix_instructions == ()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from crosswave.dtypes import PARTS, DType
 from crosswave.kernels.gemm import wgmma
-from crosswave.kernels.gemm.matrices import SECTOR_BYTES, Matrix
+from crosswave.kernels.gemm.matrices import SECTOR_BYTES, WIDEST_ACCESS, Matrix
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, covering
 from crosswave.runtime import View
@@ -15,9 +15,9 @@ from crosswave.runtime import View
 _LOAD_COST = 8
 """Of an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
 _AMD_FAMILIES = "mfma", "wmma"
-_LOAD_COSTS = dict.fromkeys(_AMD_FAMILIES, 32)
-"""Not fitted: AMD's matrix cores multiply about so many times faster than their caches fill."""
-_BARE_LOAD_COSTS = {"wgmma": 70}
+_LOAD_COSTS = {"dmma": 5, **dict.fromkeys(_AMD_FAMILIES, 32)}
+"""AMD's is not fitted: its matrix cores multiply about so many times faster than their caches fill."""
+_BARE_LOAD_COSTS = {"wgmma": 70, "dmma": 15}
 _BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
 """Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
 _BY_THREADS = 1.4
@@ -60,7 +60,7 @@ def part_count(schedule: Schedule, product: Product, multiprocessors: int) -> in
 def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
     """How many times longer an element of such a tile takes to load than one in a long, aligned line."""
     itemsize = matrix.view.dtype.itemsize
-    if matrix.run() == 1 and itemsize < 8:
+    if matrix.run() == 1 and itemsize < WIDEST_ACCESS:
         return 3
     piece = max(shape[matrix.along] // matrix.spacing, 1) * itemsize
     # Narrow neighbours that are apart in the tile must pass through registers, one step at a time.
