@@ -41,7 +41,7 @@ CU_TENSOR_MAP_SWIZZLE_NONE = 0
 CU_TENSOR_MAP_SWIZZLE_32B = 1
 CU_TENSOR_MAP_SWIZZLE_64B = 2
 CU_TENSOR_MAP_SWIZZLE_128B = 3
-CU_TENSOR_MAP_L2_PROMOTION_L2_256B = 3
+CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2
 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0
 CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222
 
@@ -270,7 +270,7 @@ class CudaDriver(GpuDriver):
             *_traversal(recipe),
             CU_TENSOR_MAP_INTERLEAVE_NONE,
             _SWIZZLES[recipe.swizzle_bytes],
-            CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,  # With 256, lines that are not aligned load more slowly.
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         if status:

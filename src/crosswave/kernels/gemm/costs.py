@@ -4,26 +4,46 @@ It was fitted to sweeps of every schedule on Hopper.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from crosswave.dtypes import PARTS, DType
 from crosswave.kernels.gemm import wgmma
-from crosswave.kernels.gemm.matrices import SECTOR_BYTES, WIDEST_ACCESS, Matrix
+from crosswave.kernels.gemm.matrices import LINE_BYTES, SECTOR_BYTES, WIDEST_ACCESS, Matrix
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, covering
 from crosswave.runtime import View
 
-_LOAD_COST = 8
-"""Of an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
+
+class _Loop(NamedTuple):
+    """What a family of main loops pays."""
+
+    multiply: int = 1
+    load: int = 8
+    """For an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
+    bare_loads: tuple[int, int] = (56, 20)
+    """The same where loading is the bottleneck: for types under 32 bits, and for the wider, slower ones."""
+    minds_alignment: bool = False
+    widest_strip: int = 256
+    """Of the columns that its epilogue regroups at once."""
+
+
 _AMD_FAMILIES = "mfma", "wmma"
-_LOAD_COSTS = {"dmma": 5, **dict.fromkeys(_AMD_FAMILIES, 32)}
-"""AMD's is not fitted: its matrix cores multiply about so many times faster than their caches fill."""
-_BARE_LOAD_COSTS = {"wgmma": 70, "dmma": 15}
-_BARE_LOAD_COST, _WIDE_BARE_LOAD_COST = 56, 20
-"""Of the same, where loading is the bottleneck. Types of 32 bits and more multiply far more slowly."""
+_LOOPS = {
+    "wgmma": _Loop(bare_loads=(70, 70), minds_alignment=True, widest_strip=128),
+    "mma.sync": _Loop(multiply=2, bare_loads=(70, 70), minds_alignment=True),
+    "dmma": _Loop(load=5, bare_loads=(15, 15)),
+    "fma": _Loop(),
+    "packed": _Loop(),
+    # Not fitted: AMD's matrix cores multiply about so many times faster than their caches fill.
+    **dict.fromkeys(_AMD_FAMILIES, _Loop(load=32)),
+}
+
+# How many times longer a load takes than one by the copy engine from a long, aligned line.
 _BY_THREADS = 1.4
-"""How much longer it takes one warpgroup to load than the copy engine."""
+_THROUGH_REGISTERS = 5
 _STRADDLING = {16: 0.9, 32: 0.3, 64: 0.1}
 """What is added for lines that are aligned to only so many bytes, and so straddle the cache's."""
+
 _EPILOGUE_COST = 48
 """Of finishing and storing a sum."""
 _EPILOGUE_WAIT = 96
@@ -61,10 +81,15 @@ def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
     """How many times longer an element of such a tile takes to load than one in a long, aligned line."""
     itemsize = matrix.view.dtype.itemsize
     if matrix.run() == 1 and itemsize < WIDEST_ACCESS:
-        return 3
-    piece = max(shape[matrix.along] // matrix.spacing, 1) * itemsize
+        return 3 if itemsize > 2 else _THROUGH_REGISTERS
+    length = max(shape[matrix.along] // matrix.spacing, 1)
+    if matrix.is_staged:
+        length = min((length, *(each.length for each in matrix.axes[matrix.along] if each.step == 1)))
+    piece = max(length, 1) * itemsize
     # Narrow neighbours that are apart in the tile must pass through registers, one step at a time.
-    return min(covering(SECTOR_BYTES, piece), 3) * (1 if matrix.spacing == 1 or itemsize > 2 else 2)
+    return min(covering(SECTOR_BYTES, piece), 3) * (
+        1 if matrix.spacing == 1 or itemsize > 2 else _THROUGH_REGISTERS
+    )
 
 
 def _store_awkwardness(output: Matrix, columns: int) -> float:
@@ -91,7 +116,8 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
         factor = _awkwardness(matrix, (side, schedule.depth))
         if is_wgmma and not wgmma.is_mapped(matrix, product):
             factor = max(factor, _BY_THREADS)
-        if schedule.dtype.itemsize <= 2 and schedule.family in ("wgmma", "mma.sync"):
+        is_long = matrix.shape[matrix.along] * matrix.view.dtype.itemsize >= LINE_BYTES
+        if is_long and _LOOPS[schedule.family].minds_alignment:
             factor += _STRADDLING.get(max(matrix.line_alignment, 16), 0)
         if depths_cross:
             factor = max(factor, 2)
@@ -118,14 +144,11 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     area = rows * columns
     of_a, of_b = _loaded_lines(schedule, product, rows, columns)
     loaded = of_a + of_b / schedule.cluster
-    bare_load = _BARE_LOAD_COST if schedule.dtype.itemsize < 4 else _WIDE_BARE_LOAD_COST
-    bare_load = _BARE_LOAD_COSTS.get(schedule.family, bare_load)
-    arithmetic = 2 * area if schedule.family == "mma.sync" and schedule.dtype.itemsize == 2 else area
-    step = max(arithmetic + _LOAD_COSTS.get(schedule.family, _LOAD_COST) * loaded, bare_load * loaded)
+    loop = _LOOPS[schedule.family]
+    bare_load = loop.bare_loads[schedule.dtype.itemsize >= 4]
+    step = max(loop.multiply * area + loop.load * loaded, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
-    finish *= _store_awkwardness(
-        product.outputs[0], min(columns, 128) if schedule.family == "wgmma" else columns
-    )
+    finish *= _store_awkwardness(product.outputs[0], min(columns, loop.widest_strip))
     once = _CLUSTER_COST if schedule.cluster > 1 else 0
     if parts > 1:
         finish += _SECOND_PASS_COST

@@ -13,6 +13,7 @@ from crosswave.kernels.gemm.matrices import (
     BURST_BYTES,
     LINE_BYTES,
     SECTOR_BYTES,
+    WIDEST_ACCESS,
     Matrix,
     Stride,
     Strides,
@@ -220,8 +221,9 @@ class Contraction:
         # Without a stretch, the line stays whole and the other array is moved by single elements.
         choices = [(stretch,) for stretch in (16, 8, 32, 4, 2) if first.length % stretch == 0] + [()]
         stretch, run = math.gcd(first.length, 8), math.gcd(second.length, 8)
-        if stretch * size < SECTOR_BYTES and min(stretch, run) > 1:
+        if stretch * size < WIDEST_ACCESS and min(stretch, run) > 1:
             # Vectors need powers of two, but an odd factor can follow them and fill the sectors.
+            # That takes the first cache to gather them, which the widest copies bypass.
             choices += [(stretch, run, odd) for odd in (3, 5, 7) if first.length % odd == 0]
         return _interleaved(group, first, second, *min(choices, key=traffic))
 
