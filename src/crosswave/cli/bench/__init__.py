@@ -9,11 +9,14 @@ from crosswave import runtime
 from crosswave.cli.bench import suites
 from crosswave.cli.bench.jobs import Bench
 from crosswave.cli.bench.running import run_suites
+from crosswave.cli.bench.simulator import SUITES as SIMULATED_SUITES
 from crosswave.cli.bench.simulator import run_simulator_benchmarks
 from crosswave.cli.options import DeviceOption
-from crosswave.errors import ArgumentError
 
-_SUITE_HELP = f"One of {', '.join(suites.names())}. It may be repeated. By default, all."
+_SUITE_HELP = (
+    f"One of {', '.join(suites.names())}; on a sim: device, {' or '.join(SIMULATED_SUITES)}. "
+    "It may be repeated. By default, all."
+)
 
 
 def _command(
@@ -23,15 +26,13 @@ def _command(
     quick: Annotated[bool, typer.Option("--quick", help="Time fewer and shorter rounds.")] = False,
     output: Annotated[Path | None, typer.Option(help="Also write the figures to this JSON file.")] = None,
 ) -> None:
-    """Time Crosswave beside the peers that are installed. On a sim: device, time the simulator itself."""
+    """Time Crosswave beside the peers that are installed. On a sim: device, compare counts of machine code."""
     chosen = runtime.device(device)
-    loaded = {name: suites.load(name) for name in suite or suites.names()}
-    if chosen.simulated and (suite or only):
-        raise ArgumentError(f"suites need a real device, since {chosen}'s times are not a GPU's")
+    loaded = {} if chosen.simulated else {name: suites.load(name) for name in suite or suites.names()}
     if output is not None:
         output.touch()  # A bad path should fail before the work, not after it.
     if chosen.simulated:
-        correct = run_simulator_benchmarks(chosen, output)
+        correct = run_simulator_benchmarks(chosen, output, suite or (), only or (), quick)
     else:
         correct = run_suites(Bench(chosen, quick), loaded, only or (), output)
     raise typer.Exit(0 if correct else 1)
