@@ -48,6 +48,8 @@ _EPILOGUE_COST = 48
 """Of finishing and storing a sum."""
 _EPILOGUE_WAIT = 96
 """Of the waiting that goes with that, which the other groups or teams on a multiprocessor can fill."""
+_TILE_COSTS = {"dmma": 50_000}
+"""Of finding a tile's place and filling the ring, however small it is."""
 _SECOND_PASS_COST = 512
 """Of storing a partial sum and reading it back."""
 _CLUSTER_COST = 3_000_000
@@ -120,7 +122,7 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
         if is_long and _LOOPS[schedule.family].minds_alignment:
             factor += _STRADDLING.get(max(matrix.line_alignment, 16), 0)
         if depths_cross:
-            factor = max(factor, 2)
+            factor = max(factor, schedule.dtype.itemsize * 3 / 4 if schedule.family == "dmma" else 2)
         weighted.append(lines * factor)
     return weighted
 
@@ -153,7 +155,7 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     if parts > 1:
         finish += _SECOND_PASS_COST
         once += overhead(schedule.dtype, (), multiprocessors) // 2  # It starts early.
-    return rounds * (padded_depth * step + finish * area) + once
+    return rounds * (padded_depth * step + finish * area + _TILE_COSTS.get(schedule.family, 0)) + once
 
 
 def overhead(dtype: DType, copied: Sequence[View], multiprocessors: int) -> int:
