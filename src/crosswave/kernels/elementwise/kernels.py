@@ -59,15 +59,21 @@ def _ids(work: Work) -> tuple[Any, ...]:
 
 
 @kernel
-def elementwise(work: Work, width: Annotated[int, cw.constexpr]) -> None:
-    """Each work-item takes `width` neighbours on the last axis, as a vector."""
+def elementwise(
+    work: Work, width: Annotated[int, cw.constexpr], count: Annotated[int, cw.constexpr] = 1
+) -> None:
+    """Each work-item takes `count` vectors, far apart, of `width` neighbours on the last axis."""
     *row, number = _ids(work)
-    first, length = width * number, work.outputs[0].shape[-1]
-    if width == 1 or first + width <= length:
-        work.store((*row, first), width, work.load((*row, first), width))
+    length, apart = work.outputs[0].shape[-1], width * cw.ndrange(len(row))
+    starts = tuple(width * number + each * apart for each in range(count))
+    if width == 1 or starts[-1] + width <= length:
+        loaded = tuple(work.load((*row, start), width) for start in starts)
+        for start, runs in zip(starts, loaded, strict=True):
+            work.store((*row, start), width, runs)
     else:
-        for column in range(first, length):
-            work.store((*row, column), 1, work.load((*row, column), 1))
+        for start in range(starts[0], length, apart):
+            for column in range(start, min(start + width, length)):
+                work.store((*row, column), 1, work.load((*row, column), 1))
 
 
 @kernel

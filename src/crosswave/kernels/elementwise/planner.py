@@ -34,6 +34,7 @@ _LEAST_USEFUL_SHARE = 0.7
 _SPREAD = 4
 # Fewer elements than this cannot fill a GPU even at one for each work-item, and do not repay a longer kernel.
 _LARGE = 1 << 16
+_HUGE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,11 @@ def _choose_for_gpu(views: list[View], outputs: int) -> _Choice:
         return _Choice(elementwise, views, (width,), (width,))
     if choice := (crossed and _in_blocks(crossed)) or _across_and_down(views, outputs):
         return choice
-    if width > 1:
-        return _Choice(elementwise, views, (width,), (width,))
     shape = views[0].shape
+    if width > 1:
+        # A second vector stays in flight through the arithmetic on the first.
+        count = 2 if views[0].size >= _HUGE and shape[-1] >= 2 * width * _GROUP else 1
+        return _Choice(elementwise, views, (width, count), (width * count,))
     return _spread(*_in_spans(views, _enough(shape, reversed(range(len(shape))))))
 
 
