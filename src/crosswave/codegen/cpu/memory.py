@@ -372,15 +372,21 @@ class Memory:
             function.store(vector, columns[-1][1], 64)
         results = function.allocate(vector_of(type, self.lanes), 64)
 
-        with function.counting(int32(0), int32(self.lanes)) as lane:
-            skip = function.fresh("skip")
-            if mask:
-                bits = function.binary("lshr", function.cast("zext", function.bits(mask), "i32"), lane)
-                function.require(function.cast("trunc", bits, "i1"), skip)
+        def update(lane: Register) -> None:
             operands = [function.load(kind, function.element(column, kind, lane)) for kind, column in columns]
             function.store(self._update(operation, *operands), function.element(results, type, lane))
-            function.jump(skip)
-            function.start(skip)
+
+        if mask is None:
+            with function.counting(int32(0), int32(self.lanes)) as lane:
+                update(lane)
+        else:
+            waiting = function.variable(function.cast("zext", function.bits(mask), "i32"))
+            with function.while_(
+                lambda: function.compare("icmp ne", function.load("i32", waiting), int32(0))
+            ):
+                bits = function.load("i32", waiting)
+                update(function.call("llvm.cttz.i32", "i32", bits, Register("i1", "true")))
+                function.store(function.binary("and", bits, function.binary("sub", bits, int32(1))), waiting)
         return function.load(vector_of(type, self.lanes), results, 64)
 
     def _update(self, operation: ir.Operation, address: Register, *operands: Register) -> Register:
@@ -395,10 +401,18 @@ class Memory:
         if how == "add" and is_float(dtype):
             how = "fadd"
         value = function.cast("bitcast", operands[0], type_of(dtype))
-        if operation.operands[0].type.space != "global" and how in ("add", "fadd"):
+        if operation.operands[0].type.space != "global":
             # One thread runs the whole group, so a histogram in shared memory needs no locked instruction.
             old = function.load(value.type, address)
-            function.store(function.binary(how, old, value), address)
+            function.store(self._combine(how, old, value), address)
         else:
             old = function.compute(value.type, f"atomicrmw {how} {address}, {value} monotonic")
         return function.cast("bitcast", old, held)
+
+    def _combine(self, how: str, old: Register, value: Register) -> Register:
+        if how == "xchg":
+            return value
+        if how.endswith(("min", "max")):
+            name = how if how.startswith("u") else f"s{how}"
+            return self.function.call(f"llvm.{name}.{old.type}", old.type, old, value)
+        return self.function.binary(how, old, value)
