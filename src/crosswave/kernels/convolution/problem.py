@@ -114,11 +114,23 @@ def _copied(element: Any) -> tuple[Any]:
     return (element,)
 
 
+def _in_c_order(view: View, target: Target, allocate: Allocate) -> tuple[View, tuple[Launch, ...]]:
+    if view.is_contiguous:
+        return view, ()
+    plain = allocate(view.shape, view.dtype)
+    return plain, plan_elementwise(_copied, [plain], [view], [], target)
+
+
 def with_plain_factor(
     problem: Convolution, target: Target, allocate: Allocate
 ) -> tuple[Convolution, tuple[Launch, ...]]:
     """The same problem with its second operand in C order, and the launches that put it so."""
-    if problem.factor.is_contiguous:
-        return problem, ()
-    plain = allocate(problem.factor.shape, problem.factor.dtype)
-    return replace(problem, factor=plain), plan_elementwise(_copied, [plain], [problem.factor], [], target)
+    factor, launches = _in_c_order(problem.factor, target, allocate)
+    return replace(problem, factor=factor), launches
+
+
+def with_plain_image(
+    problem: Convolution, target: Target, allocate: Allocate
+) -> tuple[Convolution, tuple[Launch, ...]]:
+    image, launches = _in_c_order(problem.image, target, allocate)
+    return replace(problem, image=image), launches

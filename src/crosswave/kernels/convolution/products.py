@@ -6,16 +6,33 @@ from typing import Annotated, Any
 
 import crosswave.lang as cw
 from crosswave.kernels.convolution.mapped import MappedPatches, can_map
-from crosswave.kernels.convolution.problem import Convolution, product_of, with_plain_factor
+from crosswave.kernels.convolution.problem import Convolution, product_of, with_plain_factor, with_plain_image
 from crosswave.kernels.convolution.shallow import is_shallow, plan_shallow
 from crosswave.kernels.gemm import Epilogue, direct, planner
-from crosswave.kernels.gemm.matrices import Matrix, Stride, Strides, length_of, merged, regroup
+from crosswave.kernels.gemm.matrices import WIDEST_ACCESS, Matrix, Stride, Strides, length_of, merged, regroup
 from crosswave.kernels.gemm.operands import Operand
 from crosswave.kernels.gemm.problem import Allocate
 from crosswave.kernels.gemm.tensor_maps import MappedOperand
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Target
+
+_LEAST_WORK_TO_REORDER = 1 << 28
+"""In multiply-adds. Less would not pay for another launch."""
+
+
+def _is_worth_reordering(problem: Convolution, target: Target) -> bool:
+    """Where channels lie apart, as in NCHW, each element would be loaded by itself, and once for every tap."""
+    image = problem.image
+    patches = length_of((*problem.pixels, problem.group, *problem.taps))
+    return (
+        target.backend != "cpu"
+        and image.strides[3] != 1
+        and problem.channels * image.dtype.itemsize % WIDEST_ACCESS == 0
+        and patches >= 2 * image.size
+        and patches * problem.filters >= _LEAST_WORK_TO_REORDER
+        and not image.overlaps_itself()
+    )
 
 
 def _factor_digits(problem: Convolution) -> tuple[Stride, Stride, Strides]:
@@ -37,13 +54,17 @@ def plan_implicit_gemm(
     """A tiled product for each group, whose loader gathers the patches."""
     if is_shallow(problem, epilogue, target):
         return plan_shallow(problem, epilogue, target, multiprocessors)
-    patches = problem.patches((problem.group,), problem.rows, problem.depth)
     copies: tuple[Launch, ...] = ()
+    if _is_worth_reordering(problem, target):
+        problem, copies = with_plain_image(problem, target, allocate)
+    patches = problem.patches((problem.group,), problem.rows, problem.depth)
     if can_map(problem, target):
         patches = replace(patches, mapper=partial(MappedPatches.of, problem))
-        if not problem.is_gradient and not MappedOperand.can_address(_factor_matrix(problem)):
-            # The filters are small beside the image, and a gradient meets them back to front.
-            problem, copies = with_plain_factor(problem, target, allocate)
+        # The filters are small beside the image, and a gradient meets them back to front.
+        may_copy = bool(copies) or not problem.is_gradient
+        if may_copy and not MappedOperand.can_address(_factor_matrix(problem)):
+            problem, more = with_plain_factor(problem, target, allocate)
+            copies += more
 
     def result(view: View) -> Matrix:
         rows, batch, columns = regroup(view, (length_of(problem.rows), problem.groups, problem.filters))
