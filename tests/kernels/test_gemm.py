@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from support.products import assert_product, poison_results, random_array
-from support.tensors import convolve
+from support.tensors import assert_same, convolve, on, small_integers
 from support.vendor_headers import run_compiler
 
 import crosswave as cw
@@ -51,6 +51,21 @@ def test_each_of_hoppers_schedules_over_several_tiles_for_each_group(hopper, for
     a, b = random_array((70, 296, 328), cw.float16, seed=1), random_array((70, 328, 328), cw.float16, seed=2)
     for number, _ in enumerate(wgmma.schedules(a.dtype, hopper.target)):
         check_matmul(hopper, a, b, LAYOUTS[number % 4], function=forced(cw.matmul, number))
+
+
+@pytest.mark.parametrize("hopper", [each for each in cw.devices() if each.supports("clusters")], ids=str)
+@pytest.mark.parametrize(("dtype", "columns"), [(np.float16, 328), (np.float32, 328), (np.int8, 331)])
+def test_hopper_loads_an_epilogues_inputs_early(hopper, forced, dtype, columns):
+    def fused(a, b, bias, scale, residual):
+        return (cw.matmul(a, b.T, out_dtype=cw.float32) + bias) * scale + residual
+
+    a, b = small_integers(0, (70, 296, 72), np.float16), small_integers(1, (columns, 72), np.float16)
+    shapes = (70, 1, columns), (296, 1), (70, 296, columns)
+    bias, scale, residual = (small_integers(2 + seed, shape, dtype) for seed, shape in enumerate(shapes))
+    expected = (a.astype(np.float32) @ b.T.astype(np.float32) + bias) * scale + residual
+    arrays = on(hopper, a, b, bias, scale, residual)
+    for number in range(0, len(wgmma.schedules(a.dtype, hopper.target)), 2):
+        assert_same(forced(fused, number)(*arrays), expected)
 
 
 @pytest.mark.parametrize(("number", "layout"), SOME_SCHEDULES)
@@ -168,14 +183,17 @@ def test_nothing_beyond_the_output_is_written(device):
 
 
 def test_a_convolution_whose_windows_are_overlapping_rows(device):
-    x, w = random_array((1, 1, 90, 8), cw.float16, seed=23), random_array((1, 3, 8, 24), cw.float16, seed=24)
+    x, w = (
+        random_array((1, 1, 90, 24), cw.float16, seed=23),
+        random_array((1, 3, 24, 24), cw.float16, seed=24),
+    )
     result = cw.conv2d(cw.array(x, device=device), cw.array(w, device=device))
     assert_product(result.numpy(), convolve(x, w), convolve(abs(x), abs(w)), np.float32)
 
 
 def test_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(matrices, "_LONGEST_NARROW_AXIS", 0)
-    x, w = random_array((2, 9, 7, 8), cw.float16, seed=25), random_array((3, 2, 8, 24), cw.float16, seed=26)
+    x, w = random_array((2, 9, 7, 24), cw.float16, seed=25), random_array((3, 2, 24, 24), cw.float16, seed=26)
     padding = (1, 2), (1, 0)
     convolution = cw.jit(lambda x, w: cw.conv2d(x[:, ::-1], w, padding=padding))
     arrays = cw.array(x[:, ::-1], device=device), cw.array(w, device=device)

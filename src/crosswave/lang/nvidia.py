@@ -189,6 +189,12 @@ def _tile_operands(tiles: Any, position: tuple[Any, ...], written: bool = False)
 
 
 @builtin
+def prefetch_map(tiles: TensorMap) -> None:
+    """Start fetching the map's descriptor, for which its first copy would otherwise wait."""
+    ptx("prefetch.tensormap [$0];", _tile_operands(tiles, (0,) * len(tiles.box))[:1])
+
+
+@builtin
 def load_tile(
     destination: Array,
     tiles: TensorMap,

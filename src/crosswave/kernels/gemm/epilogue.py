@@ -10,6 +10,7 @@ import numpy as np
 
 import crosswave.lang as cw
 from crosswave.dtypes import DType
+from crosswave.kernels.gemm.inputs import Input, row_step
 from crosswave.kernels.gemm.operands import Index, Operand, shifted
 from crosswave.kernels.gemm.schedule import Tile
 from crosswave.kernels.gemm.tiles import CHUNK_BYTES, SharedTile, divide_tile, slot_offsets, step_along
@@ -34,26 +35,37 @@ class TileEpilogue:
         """Whether neighbouring columns are neighbours in every output, so that a `DirectWriter` may suit."""
         return not self.piece and all(each.along == each.spacing == 1 for each in self.outputs)
 
-    def finish(self, totals: Any, layout: Layout, thread: Any, tile: Tile, writer: Any) -> None:
-        """`totals` are a thread's slots of `layout`. The tile goes out in strips of the writer's width."""
+    def _width(self, layout: Layout) -> int:
+        return min(layout.run(1), CHUNK_BYTES // self.itemsize)
+
+    def inputs_of(self, layout: Layout, thread: Any, tile: Tile) -> tuple[Input, ...]:
+        place = (tile.row, tile.column), layout.thread_origin(thread)
+        return tuple(
+            Input(each.at_batch(tile.layer), *place, layout, self._width(layout)) for each in self.inputs
+        )
+
+    def finish(
+        self, totals: Any, layout: Layout, thread: Any, tile: Tile, writer: Any, inputs: tuple[Any, ...] = ()
+    ) -> None:
+        """`totals` are a thread's slots of `layout`. The tile goes out in strips of the writer's width.
+
+        `inputs` are given if they were `loaded_early`.
+        """
         totals = totals.view(totals.dtype, layout.slot_count)
-        inputs = tuple(operand.at_batch(tile.layer) for operand in self.inputs)
+        inputs = inputs or self.inputs_of(layout, thread, tile)
         outputs = tuple(operand.at_batch(tile.layer) for operand in self.outputs)
-        origin = layout.thread_origin(thread)
-        width = min(layout.run(1), CHUNK_BYTES // self.itemsize)
+        origin, width = layout.thread_origin(thread), self._width(layout)
         for number, (slots, places) in enumerate(_strips(layout, writer.columns, width)):
             start = tile.row, tile.column + number * writer.columns
-            sums = (cw.load_vector(totals, slot, width) for slot in slots)
-            indices = (shifted(shifted(start, origin), place) for place in places)
-            results = tuple(self._apply(*run, inputs) for run in zip(sums, indices, strict=True))
+            results = tuple(self._apply(cw.load_vector(totals, slot, width), slot, inputs) for slot in slots)
             for which, values in enumerate(zip(*results, strict=True)):
                 turn = number * len(outputs) + which
                 strip = Strip(which, turn, start, origin, places, values, self.piece)
                 writer.write(strip, outputs[which])
 
-    def _apply(self, sums: Any, index: Index, inputs: tuple[Operand, ...]) -> tuple[Any, ...]:
+    def _apply(self, sums: Any, slot: int, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """The function's results for a run of neighbouring columns: a vector for each output."""
-        rows = tuple(_load_row(operand, index, len(sums)) for operand in inputs)
+        rows = tuple(each.run(slot) for each in inputs)
         results = tuple(self.function(*elements, *self.scalars) for elements in zip(sums, *rows, strict=True))
         pairs = zip(self.outputs, zip(*results, strict=True), strict=True)
         return tuple(cw.vector(*values).astype(output.data.dtype) for output, values in pairs)
@@ -70,17 +82,6 @@ def _strips(
         slots = [slot for slot in range(0, len(offsets), width) if 0 <= offsets[slot][1] - start < columns]
         strips.append((tuple(slots), tuple(shifted(offsets[slot], (0, -start)) for slot in slots)))
     return tuple(strips)
-
-
-def _row_step(operand: Operand, width: int) -> int:
-    return min(width, operand.run) if operand.along == operand.spacing == 1 else 1
-
-
-def _load_row(operand: Operand, index: Index, width: int) -> Any:
-    step = _row_step(operand, width)
-    return cw.vector(
-        *(operand.load_nearest(shifted(index, (0, part)), step) for part in range(0, width, step))
-    )
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class DirectWriter:
     def write(self, strip: Strip, output: Operand) -> None:
         start = shifted(strip.corner, strip.origin)
         for place, values in zip(strip.places, strip.values, strict=True):
-            step = _row_step(output, len(values))
+            step = row_step(output, len(values))
             for part in cw.unroll(range(0, len(values), step)):
                 output.store(shifted(shifted(start, place), (0, part)), values[part : part + step])
 

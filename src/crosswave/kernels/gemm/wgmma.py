@@ -20,6 +20,7 @@ import crosswave.lang as cw
 from crosswave import dtypes
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.epilogue import StagedWriter, Staging, TileEpilogue
+from crosswave.kernels.gemm.inputs import arrived, loaded_early
 from crosswave.kernels.gemm.loaders import Loader
 from crosswave.kernels.gemm.matrices import Matrix
 from crosswave.kernels.gemm.operands import Operand
@@ -44,6 +45,8 @@ _STAGING_BYTES = 32 * 1024
 _MOST_STAGES = 8
 _REGISTERS = {(2, 1): (40, 232), (2, WARPGROUP): (104, 200), (3, 1): (32, 160), (3, WARPGROUP): (104, 136)}
 """For each count of consuming warpgroups and of producing threads: a producer's, and a consumer's."""
+_WORKING_REGISTERS = 34
+"""What a consumer needs beside its sums and the inputs that it holds."""
 
 # For each size of element: rows, columns, warpgroups in a team, teams, and groups in a cluster.
 _SHAPES = {
@@ -147,6 +150,10 @@ class _Pipeline:
     def producers(self) -> int:
         """How many threads fill the ring."""
         return WARPGROUP if isinstance(self.a, Operand) or isinstance(self.b, Operand) else 1
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        return _REGISTERS[max(self.schedule.teams * _warpgroups(self.schedule), 2), self.producers]
 
     def tile_numbers(self, team: Any = 0, teams: int = 1) -> range:
         number, clusters = (each // self.schedule.cluster for each in (cw.group_id(0), cw.num_groups(0)))
@@ -325,10 +332,19 @@ def _consume(pipeline: _Pipeline, consumer: Any, epilogue: TileEpilogue, stores:
     layout = warpgroup_accumulator(schedule.columns)
     blocks = tuple(cw.private(layout.slot_count, np.float32) for _ in range(0, rows, WARPGROUP_ROWS))
     add_up = _sum_by_steps if schedule.dtype.itemsize == 1 else _sum_in_place
+    in_use = _WORKING_REGISTERS + (len(blocks) + (add_up is _sum_by_steps)) * layout.slot_count
+    spare = (pipeline.registers[1] - in_use) // len(blocks)
     turn, lap = _Turn(np.uint32(0), np.uint32(0)), np.uint32(team == 0)
     for number in pipeline.tile_numbers(team, schedule.teams):
         for sums in blocks:
             sums.fill(0)
+        tile = pipeline.locate(number)
+        parts = tuple(
+            tile._replace(row=tile.row + member * rows + row) for row in range(0, rows, WARPGROUP_ROWS)
+        )
+        inputs = tuple(
+            loaded_early(epilogue.inputs_of(layout, staging.thread, part), spare) for part in parts
+        )
         if schedule.teams > 1:
             if number >= cw.num_groups(0) // schedule.cluster:
                 turn = turn.after(max(pipeline.tiling.steps, 1), schedule.stages)
@@ -336,14 +352,12 @@ def _consume(pipeline: _Pipeline, consumer: Any, epilogue: TileEpilogue, stores:
             lap ^= 1
         turn = add_up(pipeline, turn, blocks, member * rows, team)
 
-        tile = pipeline.locate(number)
         if stores:
             writer: Any = MappedWriter(stores, tile.layer, staging, schedule.columns)
         else:
             writer = StagedWriter.widest(staging, schedule.columns, epilogue)
-        for block, sums in enumerate(blocks):
-            first_row = tile.row + member * rows + block * WARPGROUP_ROWS
-            epilogue.finish(sums, layout, staging.thread, tile._replace(row=first_row), writer)
+        for sums, part, loaded in zip(blocks, parts, inputs, strict=True):
+            epilogue.finish(sums, layout, staging.thread, part, writer, arrived(loaded))
     nvidia.wait_for_stores()
 
 
@@ -384,13 +398,17 @@ def wgmma_gemm(
         nvidia.initialise_barrier(empty, cw.local_id(0), cluster * schedule.waves[0])
         nvidia.initialise_barrier(order, cw.local_id(0), schedule.waves[0])
         nvidia.fence_async()
+    if cw.local_id(0) == cw.wave_size():
+        for operand in (a, b, *stores):
+            if not isinstance(operand, Operand):
+                nvidia.prefetch_map(operand.tiles)
     synchronise = cw.barrier if cluster == 1 else nvidia.cluster_barrier
     synchronise()
     wait_for_previous_kernel()
 
     # Warpgroups start with equal shares of the registers, which are too few for a consumer's sums.
     warpgroup = cw.wave_id() // (WARPGROUP // cw.wave_size())
-    producer_registers, consumer_registers = _REGISTERS[max(consumers, 2), pipeline.producers]
+    producer_registers, consumer_registers = pipeline.registers
     if warpgroup == 0:
         if consumers > 1:
             nvidia.set_registers(producer_registers, increase=False)
