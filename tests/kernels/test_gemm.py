@@ -10,7 +10,7 @@ from support.tensors import assert_same, convolve, on, small_integers
 from support.vendor_headers import run_compiler
 
 import crosswave as cw
-from crosswave.kernels.gemm import Epilogue, matrices, plan_contraction, wgmma
+from crosswave.kernels.gemm import Epilogue, matrices, plan_contraction, wgmma_schedules
 from crosswave.runtime import PlanBuilder
 from crosswave.targets import find_target
 
@@ -49,7 +49,7 @@ def test_each_schedule(device, forced, number, layout):
 @pytest.mark.parametrize("hopper", [each for each in cw.devices() if each.supports("clusters")], ids=str)
 def test_each_of_hoppers_schedules_over_several_tiles_for_each_group(hopper, forced):
     a, b = random_array((70, 296, 328), cw.float16, seed=1), random_array((70, 328, 328), cw.float16, seed=2)
-    for number, _ in enumerate(wgmma.schedules(a.dtype, hopper.target)):
+    for number, _ in enumerate(wgmma_schedules.schedules(a.dtype, hopper.target)):
         check_matmul(hopper, a, b, LAYOUTS[number % 4], function=forced(cw.matmul, number))
 
 
@@ -64,7 +64,7 @@ def test_hopper_loads_an_epilogues_inputs_early(hopper, forced, dtype, columns):
     bias, scale, residual = (small_integers(2 + seed, shape, dtype) for seed, shape in enumerate(shapes))
     expected = (a.astype(np.float32) @ b.T.astype(np.float32) + bias) * scale + residual
     arrays = on(hopper, a, b, bias, scale, residual)
-    for number in range(0, len(wgmma.schedules(a.dtype, hopper.target)), 2):
+    for number in range(0, len(wgmma_schedules.schedules(a.dtype, hopper.target)), 2):
         assert_same(forced(fused, number)(*arrays), expected)
 
 

@@ -315,10 +315,12 @@ def is_shallow(problem: Convolution, epilogue: Epilogue, target: Target) -> bool
         return False
     shape = _shape(problem, instruction)
     rows, width = shape.staged
+    # The tiled loops regroup their stores, which outweighs their loads unless those are single elements.
+    stores_vectors = all(view.strides[-1] == 1 for view in epilogue.outputs)
     return (
         problem.channels <= _MOST_CHANNELS
         and problem.windows[1].dilation == 1
-        and all(view.strides[-1] == 1 for view in epilogue.outputs)
+        and (stores_vectors or problem.channels % 2 == 1)
         and shape.filter_bytes <= _MOST_FILTER_BYTES
         and rows // shape.teams * covering(width, shape.team) <= _MOST_STAGED
         and fits_32_bits(problem, length_of(problem.pixels))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from crosswave.dtypes import PARTS, DType
-from crosswave.kernels.gemm import wgmma
+from crosswave.kernels.gemm import wgmma_schedules
 from crosswave.kernels.gemm.matrices import LINE_BYTES, SECTOR_BYTES, WIDEST_ACCESS, Matrix
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, covering
@@ -109,14 +109,14 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
     """Of each operand, weighted by how awkward they are."""
     is_wgmma = schedule.family == "wgmma"
     if is_wgmma and product.factors[1].along == 0:
-        columns = wgmma.in_whole_panels(columns)
+        columns = wgmma_schedules.in_whole_panels(columns)
     # Operands that run along different summed indices are both read in short pieces.
     depths_cross = any(each.along == 1 and each.spacing > 1 for each in product.factors)
     weighted = []
     sides = (schedule.rows, schedule.columns)
     for matrix, lines, side in zip(product.factors, (rows, columns), sides, strict=True):
         factor = _awkwardness(matrix, (side, schedule.depth))
-        if is_wgmma and not wgmma.is_mapped(matrix, product):
+        if is_wgmma and not wgmma_schedules.is_mapped(matrix, product):
             factor = max(factor, _BY_THREADS)
         is_long = matrix.shape[matrix.along] * matrix.view.dtype.itemsize >= LINE_BYTES
         if is_long and _LOOPS[schedule.family].minds_alignment:

@@ -4,7 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from crosswave import dtypes
-from crosswave.kernels.gemm import direct, dmma, fma, mfma_wmma, mma_sync, packed, tuning, wgmma
+from crosswave.kernels.gemm import (
+    direct,
+    dmma,
+    fma,
+    mfma_wmma,
+    mma_sync,
+    packed,
+    tuning,
+    wgmma,
+    wgmma_schedules,
+)
 from crosswave.kernels.gemm.costs import cost, part_count
 from crosswave.kernels.gemm.matrices import Matrix
 from crosswave.kernels.gemm.operands import Operand
@@ -36,7 +46,7 @@ _MOST_LOADS = {"mfma": 32, "wmma": 32, "wgmma": 32, "mma.sync": 40}
 def candidates(product: Product, target: Target) -> list[Schedule]:
     dtype = product.dtype
     if dtypes.is_float8(dtype) and "warpgroup_matrix" in target.features:
-        return wgmma.schedules(dtype, target)
+        return wgmma_schedules.schedules(dtype, target)
     if product.semiring.is_ordinary and (in_float64 := dmma.schedules(dtype, product.sizes[3], target)):
         return in_float64
     instruction = target.matrix_instruction(dtypes.PARTS.get(dtype, dtype))
@@ -48,16 +58,19 @@ def candidates(product: Product, target: Target) -> list[Schedule]:
     by_warps = _within_registers(mma_sync.schedules(dtype), product, target)
     if "warpgroup_matrix" not in target.features:
         return by_warps
-    if all(wgmma.is_mapped(each, product) for each in product.factors):
-        return wgmma.schedules(dtype, target)
-    return [*(each for each in wgmma.schedules(dtype, target) if _can_feed(each, product)), *by_warps]
+    if all(wgmma_schedules.is_mapped(each, product) for each in product.factors):
+        return wgmma_schedules.schedules(dtype, target)
+    return [
+        *(each for each in wgmma_schedules.schedules(dtype, target) if _can_feed(each, product)),
+        *by_warps,
+    ]
 
 
 def multiplies_float8(product: Product, target: Target) -> bool:
     """Whether the operands' 8-bit floats go to the matrix units as they are."""
     formats = {each.view.dtype for each in product.factors}
     if "warpgroup_matrix" in target.features:
-        return formats <= wgmma.FLOAT8S and product.sizes[3] >= _SHORTEST_FLOAT8_DEPTH
+        return formats <= wgmma_schedules.FLOAT8S and product.sizes[3] >= _SHORTEST_FLOAT8_DEPTH
     return len(formats) == 1 and target.matrix_instruction(product.dtype) is not None
 
 
@@ -77,15 +90,15 @@ def _can_feed(schedule: Schedule, product: Product) -> bool:
     """Whether one warpgroup can load what the copy engine cannot."""
     a, b = product.factors
     sides = ((a, schedule.rows), (b, schedule.columns))
-    loaded = [(matrix, side) for matrix, side in sides if not wgmma.is_mapped(matrix, product)]
+    loaded = [(matrix, side) for matrix, side in sides if not wgmma_schedules.is_mapped(matrix, product)]
     if any(side.bit_count() > 1 for _, side in loaded) or (
-        schedule.cluster > 1 and not wgmma.is_mapped(b, product)
+        schedule.cluster > 1 and not wgmma_schedules.is_mapped(b, product)
     ):
         return False
     if schedule.rows * schedule.columns > _LARGEST_FED_TILE:
         return False
     runs = sum(side * schedule.depth // matrix.run() for matrix, side in loaded)
-    return not product.shares_code and runs <= _MOST_LOADS["wgmma"] * wgmma.WARPGROUP
+    return not product.shares_code and runs <= _MOST_LOADS["wgmma"] * wgmma_schedules.WARPGROUP
 
 
 def _loads(schedule: Schedule, product: Product, target: Target) -> int:
@@ -132,15 +145,15 @@ def _prepare(
         return prepare_call(loop, *arguments, target=target, groups=int(tiling.count), group=threads).launches
 
     def operand(matrix: Matrix, side: int, sharers: int) -> MappedOperand | Operand:
-        if not wgmma.is_mapped(matrix, product):
+        if not wgmma_schedules.is_mapped(matrix, product):
             return product.operand(matrix, target)
         if matrix.mapper:
             return matrix.mapper(matrix, (side, schedule.depth))
         return MappedOperand.of(matrix, (side, schedule.depth), sharers)
 
-    stores = map_outputs(product.outputs, wgmma.WARPGROUP_ROWS, schedule.columns)
+    stores = map_outputs(product.outputs, wgmma_schedules.WARPGROUP_ROWS, schedule.columns)
     groups = min(int(tiling.count), max(multiprocessors // schedule.cluster, 1)) * schedule.cluster
     operands = operand(a, schedule.rows, 1), operand(b, schedule.columns, schedule.cluster)
     mapped = *operands, epilogue, stores, tiling, schedule
-    threads += wgmma.WARPGROUP
+    threads += wgmma_schedules.WARPGROUP
     return prepare_call(wgmma.wgmma_gemm, *mapped, target=target, groups=groups, group=threads).launches

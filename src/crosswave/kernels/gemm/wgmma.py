@@ -17,103 +17,33 @@ from typing import Annotated, Any
 import numpy as np
 
 import crosswave.lang as cw
-from crosswave import dtypes
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.epilogue import StagedWriter, Staging, TileEpilogue
 from crosswave.kernels.gemm.inputs import arrived, loaded_early
 from crosswave.kernels.gemm.loaders import Loader
-from crosswave.kernels.gemm.matrices import Matrix
 from crosswave.kernels.gemm.operands import Operand
-from crosswave.kernels.gemm.problem import Product
-from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling, covering
+from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling
 from crosswave.kernels.gemm.tensor_maps import MappedOperand, MappedWriter
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES, SharedTile
+from crosswave.kernels.gemm.wgmma_schedules import (
+    STAGING_BYTES,
+    SWIZZLE_PERIOD,
+    WARPGROUP,
+    WARPGROUP_ROWS,
+    in_whole_panels,
+    stage_bytes,
+    team_warpgroups,
+)
 from crosswave.lang import nvidia
 from crosswave.lang.nvidia_streaming import release_next_kernel, wait_for_previous_kernel
 from crosswave.launch import kernel
-from crosswave.targets import Target
 from crosswave.targets.matrix import warpgroup_accumulator
 
-WARPGROUP = 128
-WARPGROUP_ROWS = 64
-FLOAT8S = frozenset(each for each in dtypes.FLOAT8S if not each.name.endswith("fnuz"))
-_WARPGROUP_WAVES = 4
 _INSTRUCTION_BYTES = 32
-_SWIZZLE_PERIOD = 8 * BANK_ROW_BYTES
-_STAGING_BYTES = 32 * 1024
-"""The least for all the consumers, and the most for each."""
-_MOST_STAGES = 8
 _REGISTERS = {(2, 1): (40, 232), (2, WARPGROUP): (104, 200), (3, 1): (32, 160), (3, WARPGROUP): (104, 136)}
 """For each count of consuming warpgroups and of producing threads: a producer's, and a consumer's."""
 _WORKING_REGISTERS = 34
 """What a consumer needs beside its sums and the inputs that it holds."""
-
-# For each size of element: rows, columns, warpgroups in a team, teams, and groups in a cluster.
-_SHAPES = {
-    2: (
-        (128, 256, 2, 1, 1),
-        (128, 256, 2, 1, 2),
-        (128, 224, 2, 1, 2),
-        (128, 192, 2, 1, 1),
-        (192, 192, 3, 1, 1),
-        (192, 192, 3, 1, 2),
-        (128, 192, 2, 1, 2),
-        (256, 192, 2, 1, 2),
-        (192, 128, 3, 1, 1),
-        (256, 160, 2, 1, 1),
-        (256, 128, 2, 1, 1),
-        (256, 64, 2, 1, 1),
-        (128, 128, 1, 2, 1),
-        (128, 64, 1, 2, 1),
-        (64, 256, 1, 2, 1),
-        (64, 128, 1, 2, 1),
-        (64, 64, 1, 1, 1),
-    ),
-    1: (
-        (128, 192, 2, 1, 1),
-        (128, 160, 2, 1, 1),
-        (128, 128, 2, 1, 1),
-        (64, 128, 1, 2, 1),
-        (64, 64, 1, 1, 1),
-    ),
-}
-
-
-def schedules(dtype: DType, target: Target) -> list[Schedule]:
-    depth = BANK_ROW_BYTES // dtype.itemsize
-    found = []
-    for rows, columns, warpgroups, teams, cluster in _SHAPES[dtype.itemsize]:
-        room = target.shared_bytes - _SWIZZLE_PERIOD - _STAGING_BYTES
-        stages = min(room // _stage_bytes(rows, columns), _MOST_STAGES)
-        waves = warpgroups * _WARPGROUP_WAVES, 1
-        found.append(
-            Schedule("wgmma", dtype, rows, columns, depth, waves, stages, cluster=cluster, teams=teams)
-        )
-    return found
-
-
-def is_mapped(matrix: Matrix, product: Product) -> bool:
-    """Whether the copy engine loads this operand."""
-    needs_no_conversion = matrix.view.dtype == product.dtype or dtypes.is_float8(product.dtype)
-    return (
-        matrix.is_in_memory
-        and needs_no_conversion
-        and bool(matrix.mapper or MappedOperand.can_address(matrix))
-    )
-
-
-def in_whole_panels(columns: int) -> int:
-    """A tile of 16-bit elements whose columns are contiguous is copied 64 of them at a time."""
-    return covering(columns, 64) * 64
-
-
-def _stage_bytes(rows: int, columns: int) -> int:
-    return (rows + in_whole_panels(columns)) * BANK_ROW_BYTES
-
-
-def _warpgroups(schedule: Schedule) -> int:
-    """In a team."""
-    return schedule.waves[0] // _WARPGROUP_WAVES
 
 
 @dataclass(frozen=True)
@@ -153,7 +83,7 @@ class _Pipeline:
 
     @property
     def registers(self) -> tuple[int, int]:
-        return _REGISTERS[max(self.schedule.teams * _warpgroups(self.schedule), 2), self.producers]
+        return _REGISTERS[max(self.schedule.teams * team_warpgroups(self.schedule), 2), self.producers]
 
     def tile_numbers(self, team: Any = 0, teams: int = 1) -> range:
         number, clusters = (each // self.schedule.cluster for each in (cw.group_id(0), cw.num_groups(0)))
@@ -259,7 +189,7 @@ class _Pipeline:
 def _describe(tile: SharedTile, outer: Any, start: int) -> Any:
     memory = tile.from_panel((outer, start))
     panel_bytes = tile.shape[1] * BANK_ROW_BYTES
-    return nvidia.shared_matrix(memory, BANK_ROW_BYTES, panel_bytes, _SWIZZLE_PERIOD, tile.along == 0)
+    return nvidia.shared_matrix(memory, BANK_ROW_BYTES, panel_bytes, SWIZZLE_PERIOD, tile.along == 0)
 
 
 def _produce(pipeline: _Pipeline) -> None:
@@ -326,8 +256,8 @@ def _sum_by_steps(
 
 def _consume(pipeline: _Pipeline, consumer: Any, epilogue: TileEpilogue, stores: tuple[Any, ...]) -> None:
     schedule = pipeline.schedule
-    team, member = divmod(consumer, _warpgroups(schedule))
-    rows = schedule.rows // _warpgroups(schedule)
+    team, member = divmod(consumer, team_warpgroups(schedule))
+    rows = schedule.rows // team_warpgroups(schedule)
     staging = _staging(schedule, consumer)
     layout = warpgroup_accumulator(schedule.columns)
     blocks = tuple(cw.private(layout.slot_count, np.float32) for _ in range(0, rows, WARPGROUP_ROWS))
@@ -363,11 +293,11 @@ def _consume(pipeline: _Pipeline, consumer: Any, epilogue: TileEpilogue, stores:
 
 def _staging(schedule: Schedule, consumer: Any) -> Staging:
     """Consumers divide the shared memory that the ring and its barriers leave."""
-    consumers = schedule.teams * _warpgroups(schedule)
-    ring_bytes = schedule.stages * _stage_bytes(schedule.rows, schedule.columns)
-    spare = (cw.target().shared_bytes - ring_bytes - _SWIZZLE_PERIOD) // consumers
-    size = min(1 << spare.bit_length() - 1, _STAGING_BYTES)
-    memory = cw.shared((consumers, size), np.uint8, alignment=_SWIZZLE_PERIOD)
+    consumers = schedule.teams * team_warpgroups(schedule)
+    ring_bytes = schedule.stages * stage_bytes(schedule.rows, schedule.columns)
+    spare = (cw.target().shared_bytes - ring_bytes - SWIZZLE_PERIOD) // consumers
+    size = min(1 << spare.bit_length() - 1, STAGING_BYTES)
+    memory = cw.shared((consumers, size), np.uint8, alignment=SWIZZLE_PERIOD)
 
     def barrier() -> None:
         nvidia.named_barrier(1 + consumer, WARPGROUP)
@@ -387,9 +317,9 @@ def wgmma_gemm(
     """`stores` are the outputs again, if the copy engine can address them all."""
     cw.occupancy(1)
     release_next_kernel()
-    cluster, stages, consumers = schedule.cluster, schedule.stages, schedule.teams * _warpgroups(schedule)
-    stage_elements = _stage_bytes(schedule.rows, schedule.columns) // schedule.dtype.itemsize
-    ring = cw.shared((stages, stage_elements), schedule.dtype, alignment=_SWIZZLE_PERIOD)
+    cluster, stages, consumers = schedule.cluster, schedule.stages, schedule.teams * team_warpgroups(schedule)
+    stage_elements = stage_bytes(schedule.rows, schedule.columns) // schedule.dtype.itemsize
+    ring = cw.shared((stages, stage_elements), schedule.dtype, alignment=SWIZZLE_PERIOD)
     full, empty, order = (cw.shared(stages, np.uint64) for _ in range(3))
     pipeline = _Pipeline(a, b, tiling, schedule, nvidia.cluster(cluster), ring, full, empty, order)
 
