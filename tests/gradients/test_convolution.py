@@ -8,6 +8,7 @@ from support.differences import check_gradients, normal
 from support.tensors import assert_same, convolve, on, poison_free_memory, small_integers
 
 import crosswave as cw
+from crosswave.kernels.convolution import products
 from crosswave.tensor.compiling import plan_for_target
 
 ALGORITHMS = ["implicit-gemm", "gemm", "direct"]
@@ -90,6 +91,19 @@ def test_hopper_gathers_the_pixels_of_a_strided_1x1_window():
     x, w = np.empty((2, 24, 24, 64), np.float16), np.empty((1, 1, 64, 64), np.float16)
     [launch] = plan_for_target(function, "sm_90", x, w).launches
     assert b".im2col" in launch.program.binary
+
+
+def test_a_large_nchw_image_is_put_in_order_first(monkeypatch):
+    def layer(x, w):
+        return cw.conv2d(x.transpose(0, 2, 3, 1), w, padding=1)
+
+    x, w = small_integers(0, (2, 24, 6, 7), np.float16), small_integers(1, (3, 3, 24, 16), np.float16)
+    arrays = on(cw.device("sim:gfx942"), x, w)
+    monkeypatch.setattr(products, "_LEAST_WORK_TO_REORDER", 0)
+    reordering = cw.jit(layer)
+    expected = convolve(x.transpose(0, 2, 3, 1), w, padding=((1, 1), (1, 1)))
+    assert_same(reordering(*arrays), expected.astype(np.float16))
+    assert len(reordering.plan(*arrays).launches) == 2
 
 
 def check_few_channels(device, image, filters, **options):

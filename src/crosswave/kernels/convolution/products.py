@@ -61,6 +61,7 @@ def plan_implicit_gemm(
     if can_map(problem, target):
         patches = replace(patches, mapper=partial(MappedPatches.of, problem))
         # The filters are small beside the image, and a gradient meets them back to front.
+        # A cotangent is large, and is copied only along with the image.
         may_copy = bool(copies) or not problem.is_gradient
         if may_copy and not MappedOperand.can_address(_factor_matrix(problem)):
             problem, more = with_plain_factor(problem, target, allocate)
