@@ -22,6 +22,7 @@ from crosswave.targets import Layout, Mode, Target
 _LINE_BYTES = 1024
 """Of a step's depth. A block of the right operand then stays in L2, and a strip of the left in L1."""
 _PREFETCH_TURNS, _PREFETCH_ROWS = 4, 12
+_PIXEL_BAND = 32
 # Packing costs least in large tiles, and small ones give every core work.
 _SIDES = ((768, 512), (96, 256))
 
@@ -64,16 +65,26 @@ def _pack(store: Any, operand: Operand, corner: Index, extent: Index, along: int
     # The extent of one turn of the loops, and how far apart the lines that it stores are.
     block = (lanes, lanes) if crosses else shifted(step_along(along, lanes * count), step_along(1 - along, 1))
     down, across = step_along(1 - along, 1) if crosses else step_along(along, lanes)
-    ahead = _PREFETCH_TURNS * block[1]
-    for outer in range(0, extent[0], block[0]):
-        for depth in range(0, extent[1], block[1]):
-            start = shifted(shifted(corner, (outer, depth)), mine)
-            starts = tuple(shifted(start, step_along(along, line)) for line in range(count))
-            for each in starts:
-                operand.prefetch(shifted(each, (0, ahead)))
-            lines = tuple(operand.load(each, 1)[0] for each in starts)
-            for line, element in enumerate(_interleaved(lines)):
-                store((outer + line * down, depth + line * across), element)
+
+    def move(outer: Any, depth: Any, prefetches: bool) -> None:
+        start = shifted(shifted(corner, (outer, depth)), mine)
+        starts = tuple(shifted(start, step_along(along, line)) for line in range(count))
+        for each in starts if prefetches else ():
+            operand.prefetch(shifted(each, (0, _PREFETCH_TURNS * block[1])))
+        lines = tuple(operand.load(each, 1)[0] for each in starts)
+        for line, element in enumerate(_interleaved(lines)):
+            store((outer + line * down, depth + line * across), element)
+
+    if operand.limits and block[0] == 1:
+        # Finding an image's taps costs more than loading them, so a band of pixels shares that work.
+        for first in range(0, extent[0], _PIXEL_BAND):
+            for depth in range(0, extent[1], block[1]):
+                for outer in range(first, min(first + _PIXEL_BAND, extent[0])):
+                    move(outer, depth, prefetches=False)
+    else:
+        for outer in range(0, extent[0], block[0]):
+            for depth in range(0, extent[1], block[1]):
+                move(outer, depth, prefetches=True)
 
 
 def _multiply(sums: Any, left: Any, right: Any, depth: Any, is_first: Any, schedule: Schedule) -> None:
