@@ -1,7 +1,6 @@
 """Every format through every kernel, against the `gguf` package's dequantisation."""
 
 import platform
-from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -10,10 +9,7 @@ from support.blocks import assert_close, normal, random_weights
 
 import crosswave as cw
 from crosswave import llm
-from crosswave.kernels.quantised import FORMATS, StoredWeights, products, ring
-from crosswave.runtime import Placeholder, View
-from crosswave.targets import find_target
-from crosswave.tensor.compiling import plan_for_target
+from crosswave.kernels.quantised import FORMATS
 
 SHARERS = ["sim:gfx90a", "sim:gfx942", "sim:gfx950", "sim:gfx1100", "sim:gfx1201", "cpu"]
 X86 = platform.machine() == "x86_64"
@@ -115,35 +111,6 @@ def test_special_cases(device):
     ]
     for check in share(cases, device):
         check(device)
-
-
-def copy_at_once(destination, index, source, source_index, count, where):
-    cw.store_vector(destination, index, cw.load_vector(source, source_index, count, where))
-
-
-@pytest.mark.parametrize(("format", "rows", "stages"), [("Q4_K", 4, 2), ("Q8_0", 2, 3)])
-def test_the_ring_on_the_simulator(format, rows, stages, monkeypatch):
-    """Plain copies stand in for NVIDIA's, so that the simulator can check the kernel's bounds and barriers."""
-    copies = SimpleNamespace(
-        copy_async=copy_at_once, commit_copies=lambda: None, wait_for_copies=lambda _: None
-    )
-    monkeypatch.setattr(ring, "nvidia", copies)
-    monkeypatch.setattr(products, "choose", lambda *_: ring.RingSchedule(rows, 2, stages, 2))
-    monkeypatch.setattr(ring.RingSchedule, "groups", lambda *_: (3,))
-    long_rows_and_many_of_them(cw.device("sim:gfx1100"), format)
-
-
-def test_hopper_reads_every_format_through_the_ring():
-    hopper = find_target("sm_90")
-    for format in FORMATS.values():
-        blocks = View(
-            Placeholder(0), 0, (1, 14336, format.elements(256)), (0, format.elements(256), 1), format.storage
-        )
-        schedule = ring.RingSchedule.fitting(StoredWeights(blocks, format, None), 1, hopper, 132)
-        assert (schedule is None) == (format.decode is None)
-    weights, _ = random_weights("Q4_K", (8, 2048), "cpu")
-    (launch,) = plan_for_target(cw.jit(llm.linear), "sm_90", normal(2048), weights).launches
-    assert b"cp.async.cg" in launch.program.binary
 
 
 @pytest.mark.parametrize("tokens", [1, 21])

@@ -68,7 +68,7 @@ def load_from_rank(array: Array, index: Any, rank: Any) -> Vector:
 
 
 @builtin
-def integer_dot(a: Vector, b: Vector, total: Any) -> Scalar:
+def integer_dot(a: Vector, b: Vector, total: Any) -> Any:
     """`dp4a`, or two `dp2a`: adds the products of four 8- or 16-bit integers and four bytes to an int32."""
     require("async_copy", "dp4a")
     for operand, sizes in ((a, (1, 2)), (b, (1,))):

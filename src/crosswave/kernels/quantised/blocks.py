@@ -16,6 +16,7 @@ import crosswave.lang as cw
 RUN = 16
 
 _LARGEST_LOAD = 16
+_LEAST_HALF = 2.0**-24
 _UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32}
 
 
@@ -29,13 +30,23 @@ class Block:
     column: Any
     width: int
     codebook: Any
+    lead: int = 0
+    """How much further on than `start` it lies. `alignment` is that of `start`."""
+    is_staged: bool = False
+    """Whether the row starts on a word, and may be read a word past its end."""
 
     def _load(self, offset: Any, size: int, alignment: int) -> Any:
-        """Words that hold `size` bytes."""
-        piece = math.gcd(size, alignment, self.alignment, _LARGEST_LOAD)
+        """Words that hold `size` bytes. `offset` is `alignment` plus a multiple of `size`."""
+        start = self.start + self.lead + offset
+        piece = math.gcd(size, self.lead + alignment, self.alignment, _LARGEST_LOAD)
+        if self.is_staged and piece < 4 < size:
+            # The words around them take half as many loads.
+            skew = np.uint32(self.start + (self.lead + alignment) % 4)
+            words, first = self.row.view(np.uint32, self.row.size // 4), skew // 4 + (self.lead + offset) // 4
+            around = cw.vector(*(words[first + each] for each in range(size // 4 + 1))).astype(np.uint64)
+            return ((around[:-1] | around[1:] << 32) >> skew % 4 * 8).astype(np.uint32)
         pieces = (
-            cw.load_vector(self.row, self.start + offset + each, piece, aligned=True)
-            for each in range(0, size, piece)
+            cw.load_vector(self.row, start + each, piece, aligned=True) for each in range(0, size, piece)
         )
         parts = cw.vector(*(cw.bitcast(each, _UNSIGNED[min(piece, 4)]) for each in pieces))
         return cw.bitcast(parts, _UNSIGNED[min(size, 4)]).astype(np.uint32)
@@ -102,21 +113,42 @@ class Codes:
     scale: Any
     zero: int = 0
     minimum: Any = None
+    place: Any = 0
+    """How far up their bytes the codes were stored, where they can be used with no shift."""
 
     def joined(self, later: "Codes") -> "Codes":
         """With the values of a run that has the same scale."""
         return replace(self, words=cw.vector(self.words, later.words))
 
+    def _unsigned(self) -> tuple[Any, int]:
+        """The words and the zero of the same values, as codes that have no sign."""
+        return (self.words ^ self.block.each(128), 128) if self.bits == 8 else (self.words, self.zero)
+
     def _integers(self) -> Any:
         places = tuple((i, j) for i in range(len(self.words)) for j in range(min(self.block.width, 4)))
         if _converts_slowly():
             # The lowest byte of 2.0**23 counts in ones.
-            words, zero = (
-                (self.words ^ self.block.each(128), 128) if self.bits == 8 else (self.words, self.zero)
-            )
+            words, zero = self._unsigned()
             return cw.vector(*(_with_byte(words[i], j, 0, 0x4B000000) for i, j in places)) - (2**23 + zero)
         codes = cw.vector(*(np.int32(byte_of(self.words[i], j)) for i, j in places))
         return (codes.astype(np.int8) if self.bits == 8 else codes - self.zero).astype(np.float32)
+
+    def halves(self) -> Any:
+        """Float16 numbers which, times `half_scale`, are the values before the minimum is taken.
+
+        A byte is a subnormal as it stands. Codes go to the top of it, since matrix cores keep fewer bits of a sum
+        of small ones.
+        """
+        (words, zero), step = self._unsigned(), 2 ** (8 - self.bits)
+        halves = cw.bitcast(
+            cw.vector(*(part for code in cw.bitcast(words * step, np.uint8) for part in (code, np.uint8(0)))),
+            np.float16,
+        )
+        return halves - np.float16(zero * step * _LEAST_HALF) if zero else halves
+
+    @property
+    def half_scale(self) -> Any:
+        return self.scale * (2.0 ** (self.bits - 8) / _LEAST_HALF)
 
     def values(self) -> Any:
         scaled = self._integers() * self.scale

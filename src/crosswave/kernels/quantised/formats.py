@@ -4,7 +4,7 @@ Offsets are in bytes. Every kernel decodes through these functions, and knows no
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,13 @@ class Format:
     runs_alike: int = 1
     """How many neighbouring runs have one scale."""
     storage: DType = UINT8
-    has_codebook: bool = False
+    codebook_words: int = 0
+    run_spacing: int = 1
+    """How far apart the runs that share bytes are."""
+
+    @property
+    def has_codebook(self) -> bool:
+        return self.codebook_words > 0
 
     @property
     def block_elements(self) -> int:
@@ -79,7 +85,7 @@ def _planes(block: Block, offset: int, run: Any, bits: int, strips: int = 2) -> 
 def _q2_k(block: Block, run: Any) -> Codes:
     factors = np.int32(block.integer(0, 1, run))
     scale, minimum = block.half(80) * np.float32(factors & 15), block.half(82) * np.float32(factors >> 4)
-    return Codes(block, _planes(block, 16, run, 2), 2, scale, minimum=minimum)
+    return Codes(block, _planes(block, 16, run, 2), 2, scale, minimum=minimum, place=run // 2 % 4 * 2)
 
 
 def _q3_k(block: Block, run: Any) -> Codes:
@@ -102,7 +108,7 @@ def _with_six_bit_factors(block: Block, run: Any, words: Any, bits: int) -> Code
 
 
 def _q4_k(block: Block, run: Any) -> Codes:
-    return _with_six_bit_factors(block, run, _planes(block, 16, run, 4), 4)
+    return replace(_with_six_bit_factors(block, run, _planes(block, 16, run, 4), 4), place=run // 2 % 2 * 4)
 
 
 def _q5_k(block: Block, run: Any) -> Codes:
@@ -142,11 +148,11 @@ FORMATS = {
         Format("Q5_0", 6, 32, 22, _q5_0, runs_alike=2),
         Format("Q5_1", 7, 32, 24, _q5_1, runs_alike=2),
         Format("Q8_0", 8, 32, 34, _q8_0, runs_alike=2),
-        Format("Q2_K", 10, 256, 84, _q2_k),
-        Format("Q3_K", 11, 256, 110, _q3_k),
+        Format("Q2_K", 10, 256, 84, _q2_k, run_spacing=2),
+        Format("Q3_K", 11, 256, 110, _q3_k, run_spacing=2),
         Format("Q4_K", 12, 256, 144, _q4_k, runs_alike=2),
         Format("Q5_K", 13, 256, 176, _q5_k, runs_alike=2),
-        Format("Q6_K", 14, 256, 210, _q6_k),
-        Format("IQ2_XXS", 16, 256, 66, _iq2_xxs, runs_alike=2, has_codebook=True),
+        Format("Q6_K", 14, 256, 210, _q6_k, run_spacing=2),
+        Format("IQ2_XXS", 16, 256, 66, _iq2_xxs, runs_alike=2, codebook_words=512),
     )
 }

@@ -12,6 +12,8 @@ from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.layouts import power_of_two_covering
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.few_rows import RowSchedule, row_product
+from crosswave.kernels.quantised.hopper import planner as hopper
+from crosswave.kernels.quantised.hopper.tiling import FINISHED_AT_ONCE, TileSchedule
 from crosswave.kernels.quantised.results import Shape, as_matrices, epilogue_argument
 from crosswave.kernels.quantised.ring import RingSchedule, ring_product
 from crosswave.kernels.quantised.sums import Activations, Problem, Ranking, Selection
@@ -24,7 +26,10 @@ from crosswave.targets import Target
 
 MOST_FEW_TOKENS = 16
 _TOKENS_AT_ONCE = 4
+_MOST_RING_TOKENS = 2
 _LANES_TO_FILL = 512
+
+Schedule = RowSchedule | RingSchedule | TileSchedule
 
 
 @dataclass(frozen=True)
@@ -64,45 +69,51 @@ def _gpu_schedule(linear: Linear, tokens: int, runs: int, multiprocessors: int) 
     return RowSchedule(tokens, 4 if is_full else 2, team, width, piece, 1, 128)
 
 
-def choose(linear: Linear, target: Target, multiprocessors: int) -> RowSchedule | RingSchedule:
+def choose(linear: Linear, target: Target, multiprocessors: int, may_round: bool = True) -> Schedule:
     tokens = 1 if linear.selection or linear.shape[0] == 1 else _TOKENS_AT_ONCE
     runs = covering(linear.x.shape[2], RUN)
     if target.backend == "cpu":
         return _cpu_schedule(linear, tokens, runs, target)
-    if "async_copy" in target.features and linear.shape[0] == 1:
-        ring = RingSchedule.fitting(linear.weights, linear.shape[1], target, multiprocessors)
-        if ring is not None:
-            return ring
-    return _gpu_schedule(linear, tokens, runs, multiprocessors)
+    schedule: Schedule | None = None
+    if "async_copy" in target.features and linear.shape[0] <= (1 if linear.selection else _MOST_RING_TOKENS):
+        schedule = RingSchedule.fitting(linear.weights, linear.shape[0], target)
+    if schedule is None and tokens > 1:
+        schedule = hopper.choose(linear.x, linear.weights, may_round, target, multiprocessors)
+    return schedule or _gpu_schedule(linear, tokens, runs, multiprocessors)
 
 
 def _prepare(
     linear: Linear,
     ranking: Ranking | None,
     epilogue: TileEpilogue,
-    schedule: RowSchedule | RingSchedule,
+    schedule: Schedule,
     target: Target,
     multiprocessors: int,
 ) -> tuple[Launch, ...]:
     x = Activations(linear.x, row_alignment(linear.x), linear.x.shape[2] % RUN != 0)
     problem = Problem(x, linear.weights.argument(), linear.selection, ranking, epilogue)
     counts = schedule.groups(linear.shape, multiprocessors)
-    loop = ring_product if isinstance(schedule, RingSchedule) else row_product
-    geometry = {"groups": linear.shape[1] * math.prod(counts), "group": schedule.threads}
-    launches = prepare_call(
-        loop, problem, *map(Divisor.of, counts), schedule, target=target, **geometry
-    ).launches
+    groups = linear.shape[1] * math.prod(counts)
+    if isinstance(schedule, TileSchedule):
+        loop, extras = hopper.kernel_and_maps(schedule, linear.x, linear.weights)
+        groups *= schedule.parts
+    elif isinstance(schedule, RingSchedule):
+        loop, extras = ring_product, (schedule.shares(linear.shape, *counts),)
+    else:
+        loop, extras = row_product, ()
+    arguments = problem, *extras, *map(Divisor.of, counts), schedule
+    launches = prepare_call(loop, *arguments, target=target, groups=groups, group=schedule.threads).launches
     return tuple(launch._replace(note=f"{linear.weights.format.name}: {schedule}") for launch in launches)
 
 
 def plan_linear(
     linear: Linear, epilogue: Epilogue, target: Target, multiprocessors: int, allocate: Allocate
 ) -> tuple[Launch, ...]:
-    if not linear.suits_tiles:
-        schedule = choose(linear, target, multiprocessors)
-        return _prepare(
-            linear, None, epilogue_argument(epilogue, linear.shape), schedule, target, multiprocessors
-        )
+    schedule = choose(linear, target, multiprocessors)
+    is_tiled = isinstance(schedule, TileSchedule)
+    if is_tiled or not linear.suits_tiles:
+        finishing = epilogue_argument(epilogue, linear.shape, FINISHED_AT_ONCE if is_tiled else 1)
+        return _prepare(linear, None, finishing, schedule, target, multiprocessors)
     (x,) = as_matrices((linear.x,), linear.x.shape)  # type: ignore[arg-type]
     weights = DequantisedMatrix.of(linear.weights, linear.x.dtype)
     inputs, outputs = (as_matrices(views, linear.shape) for views in (epilogue.inputs, epilogue.outputs))
@@ -119,7 +130,7 @@ def plan_best(
     allocate: Allocate,
 ) -> tuple[Launch, ...]:
     """The epilogue gets, for each token and member of the batch, the greatest key of any row."""
-    schedule = choose(linear, target, multiprocessors)
+    schedule = choose(linear, target, multiprocessors, may_round=False)
     tokens, batch, _ = linear.shape
     teams = schedule.groups(linear.shape, multiprocessors)[0] * schedule.teams
     keys = allocate((tokens, batch, teams), dtypes.UINT64)

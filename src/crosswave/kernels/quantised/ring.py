@@ -1,203 +1,193 @@
-"""One token's product on chips with asynchronous copies.
+"""The product with a token or two, on chips with asynchronous copies.
 
-Decoding takes nearly as long as reading, so the two must overlap throughout. One group stays on each
-multiprocessor, with the activations in shared memory. Each of its waves copies a few rows at a time through a ring
-of its own, in 16-byte pieces whatever the format, and decodes them from there. No wave waits for another.
+Decoding takes over half as long as reading, so the two must overlap throughout. A group has a multiprocessor to
+itself, with the activations in shared memory. Its rows are cut into patches, which its waves take in turn. Each
+wave copies its patches through a ring of its own, as they are stored, and waits for no other. In the end a thread
+adds up each row's patches, always in the same order.
 """
 
+import functools
 import math
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+import operator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 
 import crosswave.lang as cw
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
 from crosswave.kernels.gemm.schedule import covering
-from crosswave.kernels.quantised.blocks import RUN
-from crosswave.kernels.quantised.results import Shape
-from crosswave.kernels.quantised.sums import Problem, Sums
-from crosswave.kernels.quantised.weights import StoredWeights, row_alignment
-from crosswave.lang import nvidia
+from crosswave.kernels.quantised.blocks import RUN, Codes
+from crosswave.kernels.quantised.digits import PIECE, PIECE_BYTES, PIECE_RUNS, Digits, first_run
+from crosswave.kernels.quantised.lanes import team_sums
+from crosswave.kernels.quantised.patches import LANES, PATCH_RUNS, Patches, pitch, ring_of
+from crosswave.kernels.quantised.results import Shape, finish
+from crosswave.kernels.quantised.sums import Problem
+from crosswave.kernels.quantised.weights import StagedRow, StoredWeights, Weights, row_alignment
 from crosswave.launch import kernel
 from crosswave.targets import Target
 
-_LANES = 32
-_LANE_RUNS = 4
-"""A lane's piece of a row. It starts on a word in every format."""
-_STEP_RUNS = _LANES * _LANE_RUNS
-_PIECE = _LANE_RUNS * RUN
-_STAGED_PIECE = _PIECE + _LANE_RUNS
-"""Its activations, and then the sum of each run, which also puts neighbouring lanes in different banks."""
-
-# Rows and waves, from best to worst. More rows share each read of the activations.
-_SHAPES = ((4, 16), (2, 16), (2, 8), (1, 16), (1, 8))
-_MOST_STAGES = 3
-_MOST_RING_BYTES = 150 << 10
-"""Several times what hides the latency of memory. More would only shrink L1."""
+# Rows of a patch and waves, from best to worst. More rows share each read of the activations.
+_SHAPES = ((4, 16), (4, 12), (4, 8), (2, 12), (2, 8), (1, 8))
+_STAGES = 2
+_SUMS = 2048
+"""For each token, a group has room for this many sums of a patch's row."""
+_SPARE_BYTES = 3 << 10
+"""For the barriers and a codebook."""
 
 
 @dataclass(frozen=True)
 class RingSchedule:
+    tokens: int
     rows: int
     teams: int
     """Each is a wave."""
-    stages: int
-    capacity: int
-    """How many steps' activations shared memory holds."""
+    steps: int
+    """How many patches lie along a row."""
+    alignment: int
+    """Of the rows."""
+    stages: int = _STAGES
+    early: int = 2
 
     @classmethod
-    def fitting(
-        cls, weights: StoredWeights, batch: int, target: Target, multiprocessors: int
-    ) -> "RingSchedule | None":
-        """None unless the rows are aligned for the copies, and long enough to keep most of a wave busy."""
-        _, rows, depth = weights.shape
-        is_aligned = math.gcd(row_alignment(weights.blocks), weights.blocks.shape[2]) == WIDEST_ACCESS
-        if weights.format.decode is None or not is_aligned or weights.blocks.strides[2] != 1:
+    def fitting(cls, weights: StoredWeights, tokens: int, target: Target) -> "RingSchedule | None":
+        """None unless the rows can be copied, and are long enough to keep half of a wave busy."""
+        blocks, format, depth = weights.blocks, weights.format, weights.shape[2]
+        alignment = math.gcd(row_alignment(blocks), blocks.shape[2])
+        can_copy = blocks.alignment >= WIDEST_ACCESS and min(blocks.strides) >= 0 and blocks.strides[2] == 1
+        is_in_pieces = format.block_values > PIECE or (alignment >= 4 and depth % PIECE == 0)
+        if format.decode is None or not (can_copy and is_in_pieces) or 2 * depth < PATCH_RUNS * RUN:
             return None
-        if 2 * depth < _STEP_RUNS * RUN or batch > multiprocessors:
-            return None
-        capacity = covering(depth, _STEP_RUNS * RUN)
-        room = min(target.shared_bytes - 4 * capacity * _LANES * _STAGED_PIECE, _MOST_RING_BYTES)
-        for height, waves in _SHAPES:
-            stages = min(room // (height * waves * weights.format.elements(_STEP_RUNS)), _MOST_STAGES)
-            is_busy = height == 1 or 4 * batch * rows >= 3 * height * waves * multiprocessors
-            if stages >= 2 and is_busy:
-                return cls(height, waves, stages, capacity)
-        return None
+        steps = covering(depth, PATCH_RUNS * RUN)
+        room = target.shared_bytes - tokens * (steps * LANES * PIECE_BYTES + 4 * _SUMS) - _SPARE_BYTES
+        fits = (each for each in _SHAPES if _STAGES * math.prod(each) * pitch(format, alignment) <= room)
+        return next((cls(tokens, *shape, steps, alignment) for shape in fits), None)
 
     def __str__(self) -> str:
-        return f"{self.rows} rows for each wave, through a ring of {self.stages}"
+        return f"{self.tokens} by {self.rows} rows at a time through each of {self.teams} rings"
 
     @property
     def threads(self) -> int:
-        return self.teams * _LANES
+        return self.teams * LANES
+
+    @property
+    def most_bands(self) -> int:
+        """A band is the patches that share their rows."""
+        return _SUMS // (self.rows * self.steps)
 
     def groups(self, shape: Shape, multiprocessors: int) -> tuple[int, ...]:
-        """How many divide a matrix's rows."""
-        return (min(multiprocessors // shape[1], covering(shape[2], self.rows)),)
+        """How many divide a matrix's rows: as few as fill the chip some number of times."""
+        batch, bands = shape[1], covering(shape[2], self.rows)
+        rounds = covering(batch * covering(bands, self.most_bands), multiprocessors)
+        return (min(rounds * multiprocessors // batch, bands),)
+
+    def shares(self, shape: Shape, groups: int) -> tuple[Any, ...]:
+        """How many bands each group takes, and how many groups take one more."""
+        return tuple(map(np.uint32, divmod(covering(shape[2], self.rows), groups)))
 
 
-class _Cursor(NamedTuple):
-    row: Any
-    step: Any
-
-    @classmethod
-    def at(cls, row: Any) -> "_Cursor":
-        return cls(np.uint32(row), np.uint32(0))
-
-
-@dataclass(frozen=True)
-class _Route:
-    """The steps of one wave: along some rows, and then along some that lie `stride` further on."""
-
-    problem: Problem
-    matrix: Any
-    runs: Any
-    stride: Any
-
-    def after(self, cursor: _Cursor) -> _Cursor:
-        step = cursor.step + 1
-        return (
-            _Cursor(cursor.row, step)
-            if step * _STEP_RUNS < self.runs
-            else _Cursor.at(cursor.row + self.stride)
-        )
-
-    def fetch(self, stage: Any, cursor: _Cursor) -> None:
-        """Past the last row it commits an empty batch, so that the count of those pending stays the same."""
-        rows, length = stage.shape
-        # A lane keeps to one row, so that its addresses are a constant distance apart.
-        row, beside = divmod(cw.lane_id(), _LANES // rows)
-        own, span = beside * WIDEST_ACCESS, _LANES // rows * WIDEST_ACCESS
-        if cursor.row < self.problem.rows:
-            (line,) = self.problem.lines(self.matrix, cursor.row + row, 1)
-            start = int(cursor.step * length) + own
-            left = np.int32(self.problem.weights.format.elements(self.runs) - start)
-            for first in cw.unroll(range(0, length, span)):
-                if first + own < length:
-                    nvidia.copy_async(
-                        stage[row], first + own, line, start + first, WIDEST_ACCESS, first < left
-                    )
-        nvidia.commit_copies()
+def _own_piece(weights: Weights, line: Any, skew: Any, alignment: int) -> tuple[Codes, ...]:
+    """A lane's part of a patch's row, divided where the scale changes."""
+    format = weights.format
+    if format.block_values <= PIECE:
+        # Its blocks are read as words into registers, where a field's alignment costs nothing.
+        size = format.elements(PIECE_RUNS)
+        start, chunk = skew + cw.lane_id() * size, math.gcd(size, alignment)
+        blocks = cw.private(size // 4, np.uint32)
+        for first in cw.unroll(range(0, size, chunk)):
+            loaded = cw.load_vector(line, start + first, chunk, aligned=True)
+            cw.store_vector(blocks, first // 4, cw.bitcast(loaded, np.uint32))
+        row, first = StagedRow(weights, blocks.view(np.uint8, size), 0, WIDEST_ACCESS), 0
+    else:
+        block, piece = divmod(cw.lane_id(), format.block_values // PIECE)
+        start, first = skew + block * format.block_bytes, first_run(piece, format)
+        row = StagedRow(weights, line, start, math.gcd(alignment, format.block_bytes))
+    runs = tuple(row.run(each * format.run_spacing, 0, RUN, first) for each in range(PIECE_RUNS))
+    starts = range(0, PIECE_RUNS, format.runs_alike)
+    return tuple(functools.reduce(Codes.joined, runs[each : each + format.runs_alike]) for each in starts)
 
 
-def _stage_activations(staged: Any, start: Any, elements: Any) -> None:
-    """Four neighbouring lanes bring each run."""
-    total = (elements[0] + elements[1]) + (elements[2] + elements[3])
-    for distance in (1, 2):
-        total += cw.shuffle(total, cw.lane_id() ^ distance)
-    piece, place = divmod(start, _PIECE)
-    if piece < len(staged):
-        cw.store_vector(staged[piece], place, elements)
-        if place % RUN == 0:
-            staged[piece, _PIECE + place // RUN] = total
+def _with_shared_codebook(weights: Weights) -> Weights:
+    """Lanes look up different entries, which shared memory serves several times as fast as L1."""
+    if weights.codebook is None:
+        return weights
+    codebook = cw.shared(weights.format.codebook_words, np.uint32)
+    for place in range(cw.local_id(0), weights.format.codebook_words, cw.group_size(0)):
+        codebook[place] = weights.codebook[place]
+    return replace(weights, codebook=codebook)
 
 
-def _own_blocks(line: Any, size: int) -> Any:
-    """A lane's whole blocks, read as words into registers, where a field's alignment costs nothing."""
-    words = cw.private(size // 4, np.uint32)
-    source = line.view(np.uint32, (_LANES, words.size))
-    cw.store_vector(words, 0, cw.load_vector(source[cw.lane_id()], 0, words.size))
-    return words.view(np.uint8, size)
+def _products(patches: Patches, number: Any, lines: Any, x: tuple[Digits, ...], weights: Weights) -> Any:
+    """This lane's, for each token and each row of a patch."""
+    products = cw.private((len(x), len(lines)), np.float32)
+    products.fill(0)
+    piece = number % patches.steps * LANES + cw.lane_id()
+    if piece * PIECE_RUNS < patches.runs:
+        pieces = tuple(each.load(piece) for each in x)
+        for place, line in enumerate(tuple(lines)):
+            parts = _own_piece(weights, line, patches.span(number, place).skew, patches.alignment)
+            for token, each in enumerate(pieces):
+                products[token, place] = each.dot(parts)
+    return tuple(cw.load_vector(products.view(np.float32, products.size), 0, products.size))
 
 
-def _add_piece(sums: Sums, stage: Any, staged: Any) -> None:
-    weights = sums.problem.weights
-    format, first = weights.format, cw.lane_id() * _LANE_RUNS
-    lines = tuple(stage)
-    if format.block_values <= _PIECE:
-        lines, first = tuple(_own_blocks(line, format.elements(_LANE_RUNS)) for line in lines), 0
-    run_sums = cw.load_vector(staged, _PIECE, _LANE_RUNS)
-    for later in cw.unroll(range(0, _LANE_RUNS, format.runs_alike)):
-        alike = range(later, later + format.runs_alike)
-        x = cw.load_vector(staged, later * RUN, len(alike) * RUN)
-        x_sum = sum((run_sums[each] for each in alike[1:]), run_sums[later])
-        for place, line in enumerate(lines):
-            sums.add(place, (weights.run(line, first + each, 0, RUN) for each in alike), (x,), (x_sum,))
+def _finish_rows(problem: Problem, patches: Patches, sums: Any, batch: Any, group: Any) -> None:
+    """The axes of `sums` are the patches, the tokens and a patch's rows."""
+    _, tokens, height = sums.shape
+    for token in cw.unroll(range(tokens)):
+        best = np.uint64(0)
+        for later in range(cw.local_id(0), patches.count // patches.steps * height, cw.group_size(0)):
+            (band, place), row = divmod(later, height), patches.first_row + np.uint32(later)
+            parts = (sums[band * patches.steps + step, token, place] for step in range(patches.steps))
+            total = functools.reduce(operator.add, parts)
+            if problem.ranking is None:
+                finish(problem.epilogue, cw.vector(total), token, batch, row)
+            elif row < problem.rows and token < len(problem.x.values):
+                best = max(best, problem.ranking.key(total, token, batch, row))
+        if problem.ranking is not None:
+            problem.finish_best(best, token, batch, group * (cw.group_size(0) // LANES) + cw.wave_id())
 
 
 @kernel
 def ring_product(
-    problem: Problem, groups: cw.Divisor, schedule: Annotated[RingSchedule, cw.constexpr]
+    problem: Problem,
+    shares: tuple[Any, Any],
+    groups: cw.Divisor,
+    schedule: Annotated[RingSchedule, cw.constexpr],
 ) -> None:
     cw.occupancy(1)
-    step_bytes = problem.weights.format.elements(_STEP_RUNS)
-    staged = cw.shared((schedule.capacity * _LANES, _STAGED_PIECE), np.float32)
-    rings = cw.shared((schedule.teams, schedule.stages, schedule.rows, step_bytes), np.uint8)
-    wave, lane = divmod(cw.local_id(0), _LANES)
-    ring = rings[wave]
     batch, group = divmod(cw.group_id(0), groups)
-    # Rows are dealt to the groups first, which evens out the multiprocessors.
-    team = wave * np.uint32(groups.value) + group
-    route = _Route(
-        problem, *problem.matrix(0, batch), schedule.teams * np.uint32(groups.value) * schedule.rows
-    )
+    (each, spare), wave = shares, np.uint32(cw.wave_id())
+    first_row = np.uint32(group * each + min(group, spare)) * schedule.rows
+    count = np.uint32(each + (group < spare)) * schedule.steps
+    layout = schedule.rows, schedule.steps, schedule.alignment
+    patches = Patches(problem.weights, batch, problem.runs, first_row, count, *layout)
+    ring = ring_of(patches, schedule.teams, schedule.stages)
+    # Which expert is selected is not known until the kernel ahead has ended.
+    ring.begin(patches if problem.selection is None else None, wave, schedule.early)
+    matrix, runs = problem.matrix(0, batch)
+    patches = replace(patches, matrix=matrix, runs=runs)
 
     # The activations are asked for first, or they would queue behind the weights.
-    last = max(problem.x.values.shape[2] - 4, 0)
-    firsts = range(0, staged.shape[0] * _PIECE, 4 * schedule.threads)
-    starts = tuple(first + 4 * cw.local_id(0) for first in firsts)
-    loaded = tuple(problem.x.load(0, batch, min(start, last), 4) for start in starts)
-    cursor = ahead = _Cursor.at(team * schedule.rows)
+    x = tuple(Digits.shared(schedule.steps * LANES) for _ in range(schedule.tokens))
+    loaded = tuple(digits.load_shares(problem, token, batch) for token, digits in enumerate(x))
     for slot in cw.unroll(range(schedule.stages)):
-        route.fetch(ring[slot], ahead)
-        ahead = route.after(ahead)
-    for start, elements in zip(starts, loaded, strict=True):
-        _stage_activations(staged, start, elements)
+        ring.fetch(slot, patches, wave + slot * schedule.teams)
+    for digits, elements in zip(x, loaded, strict=True):
+        digits.store_shares(elements)
+    weights = _with_shared_codebook(problem.weights)
     cw.barrier(shared_only=True)
 
-    sums, slot = Sums.of(problem, 0, batch, _LANES, (schedule.rows, 1)), np.uint32(0)
-    while cursor.row < problem.rows:
-        stage, piece = ring[slot], cursor.step * _LANES + lane
-        nvidia.wait_for_copies(schedule.stages - 1)
+    results = schedule.tokens * schedule.rows
+    sums = cw.shared((_SUMS // schedule.rows, results), np.float32)
+    number, turn = wave, np.uint32(0)
+    while number < count:
+        lap, slot = divmod(turn, schedule.stages)
+        products = _products(patches, number, ring.fetched(slot, lap), x, weights)
         cw.wave_barrier()
-        if piece * _LANE_RUNS < route.runs:
-            _add_piece(sums, stage, staged[piece])
-        cw.wave_barrier()
-        route.fetch(stage, ahead)
-        following = route.after(cursor)
-        if following.step == 0:
-            sums.finish_rows(cursor.row)
-        cursor, ahead, slot = following, route.after(ahead), 0 if slot == schedule.stages - 1 else slot + 1
-    sums.finish_ranking(team)
+        ring.fetch(slot, patches, number + schedule.stages * schedule.teams)
+        sums[number, cw.lane_id() % results] = team_sums(products, LANES)
+        number, turn = number + schedule.teams, turn + 1
+    cw.barrier(shared_only=True)
+    by_token = sums.view(np.float32, (_SUMS // schedule.rows, schedule.tokens, schedule.rows))
+    _finish_rows(problem, patches, by_token, batch, group)

@@ -11,6 +11,7 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave.kernels.gemm.epilogue import TileEpilogue
 from crosswave.kernels.quantised.blocks import RUN, Codes
+from crosswave.kernels.quantised.lanes import team_sums
 from crosswave.kernels.quantised.results import finish
 from crosswave.kernels.quantised.weights import Weights, load_floats
 
@@ -66,35 +67,28 @@ class Problem:
     def rows(self) -> Any:
         return self.weights.blocks.shape[1]
 
+    @property
+    def runs(self) -> Any:
+        return (min(self.x.values.shape[2], LONGEST_ROW) + RUN - 1) // RUN
+
     def matrix(self, token: Any, batch: Any) -> tuple[Any, Any]:
         """Its number, and how many runs of each row to take: none, if the selected one is absent."""
-        runs = (min(self.x.values.shape[2], LONGEST_ROW) + RUN - 1) // RUN
         if self.selection is None:
-            return batch, runs
+            return batch, self.runs
         matrices = len(self.weights.blocks)
         chosen = int(self.selection.numbers[token, batch]) - int(self.selection.first)
-        return max(min(chosen, matrices - 1), 0), runs if 0 <= chosen < matrices else 0
+        return max(min(chosen, matrices - 1), 0), self.runs if 0 <= chosen < matrices else 0
+
+    def finish_best(self, key: Any, token: Any, batch: Any, team: Any) -> None:
+        """For a team that is a whole wave."""
+        best = cw.wave_max(key)
+        if cw.lane_id() == 0:
+            finish(self.epilogue, cw.vector(best), token, batch, team)
 
     def lines(self, matrix: Any, first_row: Any, count: int) -> tuple[Any, ...]:
         """The blocks of some rows. Past the end, the last is repeated."""
         rows = (max(min(first_row + each, self.rows - 1), 0) for each in range(count))
         return tuple(self.weights.blocks[matrix, row] for row in rows)
-
-
-def _team_sums(partial: tuple[Any, ...], team: int) -> Any:
-    """Lane k gets the total of sum k, modulo their number. Each exchange halves what a lane has left."""
-    lane = cw.lane_id()
-    for level in cw.unroll(range(team.bit_length() - 1)):
-        other, is_odd = lane ^ 1 << level, lane >> level & 1 == 1
-        if len(partial) == 1:
-            partial = (partial[0] + cw.shuffle(partial[0], other),)
-        else:
-            pairs = zip(partial[::2], partial[1::2], strict=True)
-            partial = tuple(
-                np.where(is_odd, odd, even) + cw.shuffle(np.where(is_odd, even, odd), other)
-                for even, odd in pairs
-            )
-    return partial[0]
 
 
 @dataclass(frozen=True)
@@ -124,7 +118,7 @@ class Sums:
     def finish_rows(self, first_row: Any) -> None:
         """The team's sums meet, go to the epilogue or the ranking, and start again from zero."""
         problem, (rows, tokens) = self.problem, self.totals.shape
-        total = _team_sums(tuple(self.totals[i, j] for i in range(rows) for j in range(tokens)), self.team)
+        total = team_sums(tuple(self.totals[i, j] for i in range(rows) for j in range(tokens)), self.team)
         self.totals.fill(0)
         place, token = divmod(cw.lane_id() % self.team, tokens)
         row, token = first_row + place, self.first_token + token

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import crosswave.lang as cw
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
-from crosswave.kernels.quantised.blocks import RUN, Block, Floats
+from crosswave.kernels.quantised.blocks import RUN, Block, Codes, Floats
 from crosswave.kernels.quantised.formats import Format
 from crosswave.runtime import Placeholder, View
 
@@ -47,6 +47,24 @@ class Weights:
         block, run = divmod(number, format.block_values // RUN)
         start = block * format.block_bytes
         return format.decode(Block(line, start, self.alignment, column, width, self.codebook), run)
+
+
+@dataclass(frozen=True)
+class StagedRow:
+    """Some blocks of a row that have been copied to `memory`, from `start` on, which is a multiple of `alignment`."""
+
+    weights: Weights
+    memory: Any
+    start: Any
+    alignment: int
+
+    def run(self, number: int, column: Any, width: int, first: Any = 0) -> Codes:
+        """`number` counts from run `first` of the first block."""
+        format, codebook = self.weights.format, self.weights.codebook
+        assert format.decode is not None
+        block, run = divmod(number, format.block_values // RUN)
+        place = self.memory, self.start, self.alignment, column, width
+        return format.decode(Block(*place, codebook, block * format.block_bytes, True), first + run)
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,14 @@
 
 One token's product reads the weights once, so its peer is the time in which a large copy moves as many bytes.
 Its speed-up is therefore its share of the copy's bandwidth. Many tokens' peer is PyTorch on dequantised weights.
+
+Products follow one another as in a decode step, so on Hopper one starts to fetch while the last is ending. The
+copy is long enough for its own start and end not to count.
 """
 
 import functools
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +24,8 @@ from crosswave.cli.bench.suites._blocks import random_blocks, reference_values
 
 Shape = tuple[int, int]
 
-_COLD_BYTES = 256 << 20
-"""The weights rotate through copies that add up to this, which no cache holds."""
-_COPY_BYTES = 512 << 20
+_COLD_BYTES = 1 << 30
+"""The weights rotate through copies that add up to this, which is four times the largest cache."""
 _CALLS = 24
 _DISTINCT_ROWS = 64
 _ALLOWED_ERROR = 1e-5
@@ -41,11 +44,13 @@ class _Timed:
         return self.factor * self.batch()
 
 
+def _cold_bytes(bench: Bench) -> int:
+    return min(_COLD_BYTES, bench.device.capabilities.memory_bytes // 8)
+
+
 def _batch(call: timing.Call, count: int, bench: Bench) -> timing.Batch:
     call(0, None)
-    if bench.torch and not bench.on_cpu:
-        return timing.replayed(call, count, bench.torch)
-    return timing.queued(call, count, bench.device)
+    return bench.batch(call, count)
 
 
 @cw.kernel
@@ -59,14 +64,14 @@ def _large_copy(bench: Bench, size: int) -> timing.Call:
 
     It is a kernel, since in a graph the driver's own copy reaches only two thirds of that bandwidth.
     """
-    source = bench.random((_COPY_BYTES // 4,), np.float32)
+    source = bench.random((_cold_bytes(bench) // 8,), np.float32)
     destination = cw.empty_like(source)
 
     def call(number: int, stream: Any) -> None:
         _copy(destination, source, ndrange=len(source) // 4, stream=stream)
 
     batch = _batch(call, 4, bench)
-    return _Timed(batch, size / (2 * _COPY_BYTES), call)
+    return _Timed(batch, size / (2 * source.nbytes), call)
 
 
 def _weights(
@@ -97,7 +102,7 @@ def _ours(bench: Bench, x: cw.Array, copies: list[llm.QuantizedArray]) -> timing
 
 def _few_tokens(bench: Bench, format: str, shape: Shape, tokens: int) -> Contest:
     (one,), _ = _weights(bench, format, shape, 1)
-    copies, rows = _weights(bench, format, shape, max(_COLD_BYTES // one.nbytes, 2))
+    copies, rows = _weights(bench, format, shape, max(_cold_bytes(bench) // one.nbytes, 2))
     x = bench.random((tokens, shape[1]), np.float32)
     call = _ours(bench, x, copies)
     return Contest(
@@ -125,13 +130,14 @@ def _many_tokens(bench: Bench, format: str, shape: Shape, tokens: int, dtype: An
 
 def jobs(bench: Bench) -> Iterator[Job]:
     if optional_module("gguf") is None:
+        print("quantised: left out, since it needs `pip install 'crosswave[llm]'`", file=sys.stderr)
         return
     usual = 14336, 4096
     few = [
         (format, shape, 1) for format in ("Q8_0", "Q4_K") for shape in (usual, (4096, 14336), (28672, 8192))
     ]
     few += [(format, usual, 1) for format in ("Q4_0", "Q6_K", "Q2_K", "IQ2_XXS", "F16")]
-    few += [("Q4_K", usual, 4)]
+    few += [("Q4_K", usual, tokens) for tokens in (2, 4, 16)]
     if bench.on_cpu:
         few += [("Q8_0", shape, 1) for shape in ((1536, 576), (576, 1536), (49152, 576))]
     for format, shape, tokens in few:
