@@ -157,6 +157,30 @@ def records(i, x):
     return (total.norm() + span.width + point.area) * 8 + flags
 
 
+@dataclass(frozen=True, order=True)
+class Entry:
+    priority: int
+    payload: int = dataclasses.field(compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled(Entry):
+    label: int
+
+
+def ordered_records(i, x):
+    first, second = Entry(i % 3, i), Entry(i % 2, -i)
+    flags = first == second, first < second, first >= second, Labelled(i % 2, 1, i) != Labelled(1, 2, 3)
+    return max(first, second).payload * 16 + sum(flag << place for place, flag in enumerate(flags))
+
+
+def extremes_by_key(i, x):
+    row = x[i % 2, : i % 11 + 1]
+    place = max(range(len(row)), key=lambda k: row[k] % 4)
+    _, index = min((value % 3, k) for k, value in enumerate(row))
+    return ((place * 16 + index) * 16 + min(i % 7 - 3, 2, -2, key=abs)) * 16 + max((), default=i % 5)
+
+
 def scale(value, /, function=3, *more, self=1, **rest):
     return value * function + sum(more) + self + (rest["extra"] if "extra" in rest else 0)  # noqa: SIM401
 
@@ -266,6 +290,7 @@ def new_axes(i, x):
 
 GROUPS = {
     "iterators": (loops_with_else, iterators_of_any_length, new_axes),
+    "orders": (ordered_records, extremes_by_key),
     "loops": (collatz, nested_jumps, jumps_in_unrolled_loops, widening, ranges),
     "joins": (short_circuits, assigned_where_the_other_side_leaves, arrays_chosen_at_run_time, records),
     "calls": (arguments, closures, folds, compile_time_values, negative_indices_and_slices),

@@ -52,6 +52,8 @@ MISTAKES = {
     "try:  # here\n    pass\nfinally:\n    pass": "exceptions",
     "raise ValueError": "exceptions",
     "import os": "`import`",
+    "y = sorted((x[0], x[1]))": "keys that are known at compile time",
+    "y = Frozen(i) < Frozen(1)": "expected a number",
     "del i": "`del`",
     "x[0] = (y := 1)": ":=",
     "async def f(): pass": "this kind of Python",

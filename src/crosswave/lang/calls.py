@@ -171,8 +171,9 @@ class Dispatcher:
         if function is operator.eq and has_run_time_value(operands):
             return structures.equal(*operands)
         is_ordering = function in (operator.lt, operator.le, operator.gt, operator.ge)
-        if is_ordering and all(isinstance(each, tuple) for each in operands) and has_run_time_value(operands):
-            return self.call(structures.compare_tuples, function, *operands)
+        if is_ordering and has_run_time_value(operands):
+            result = structures.ordered(function, *operands)
+            return MISSING if result is None else result
         if function in (operator.add, operator.mul) and any(isinstance(each, tuple) for each in operands):
             return _join_tuples(function, *operands)
         return MISSING

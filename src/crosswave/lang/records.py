@@ -44,6 +44,16 @@ def fields_of(value: Any) -> Sequence[Any] | None:
     return None
 
 
+def compared_fields(value: Any, option: str) -> Sequence[Any] | None:
+    """What decides a comparison. A dataclass has one only with its `option`, "eq" or "order"."""
+    if isinstance(value, tuple) or (type(value) in _HOLDERS and option == "eq"):
+        return fields_of(value)
+    for kind in type(value).__mro__:
+        if getattr(vars(kind).get("__dataclass_params__"), option, False):
+            return tuple(getattr(value, field.name) for field in dataclasses.fields(kind) if field.compare)
+    return None
+
+
 def build_record(kind: Any, fields: Sequence[Any]) -> Any:
     """The inverse of `fields_of`. It runs no `__init__`, whose checks were made on the original."""
     if issubclass(kind, tuple):

@@ -23,7 +23,15 @@ from crosswave.lang.context import builtin, current
 from crosswave.lang.guards import is_settled
 from crosswave.lang.iteration import Range, Series, indexed, is_series, make_range, mapped, static_items
 from crosswave.lang.joins import choose
-from crosswave.lang.records import Keywords, fields_of, has_run_time_value, is_generated, is_mutable
+from crosswave.lang.records import (
+    Keywords,
+    compared_fields,
+    fields_of,
+    has_run_time_value,
+    is_generated,
+    is_mutable,
+    is_record,
+)
 from crosswave.lang.values import Scalar, Vector, describe, kind_of, require_integer
 
 Rule = Callable[..., Any]
@@ -48,16 +56,29 @@ def equal(left: Any, right: Any) -> Any:
     """`==` where one side is not a number. Tuples and records compare field by field."""
     if isinstance(left, Array) or isinstance(right, Array):
         raise CompileError("arrays cannot be compared as a whole", "Compare their elements.")
-    ours, theirs = fields_of(left), fields_of(right)
-    alike = type(left) is type(right) or (isinstance(left, tuple) and isinstance(right, tuple))
-    if ours is None or theirs is None:
+    if (fields := _comparable(left, right, "eq")) is None:
+        if type(left) is type(right) and fields_of(left) is not None:
+            message = f"{describe(left)} is compared by identity, which a kernel does not keep"
+            raise CompileError(message, "Compare its fields.")
         return left is right
-    if not alike or len(ours) != len(theirs):
+    if len(fields[0]) != len(fields[1]):
         return False
-    return _all(tuple(current().call(operator.eq, *pair) for pair in zip(ours, theirs, strict=True)))
+    return _all(tuple(current().call(operator.eq, *pair) for pair in zip(*fields, strict=True)))
 
 
-def compare_tuples(ordering: Any, left: Any, right: Any) -> Any:
+def ordered(ordering: Any, left: Any, right: Any) -> Any:
+    """`<` and its kin, for tuples and for dataclasses that have an order. Otherwise None."""
+    fields = _comparable(left, right, "order")
+    return fields and current().call(_compare_tuples, ordering, *fields)
+
+
+def _comparable(left: Any, right: Any, option: str) -> tuple[Any, Any] | None:
+    ours, theirs = compared_fields(left, option), compared_fields(right, option)
+    alike = type(left) is type(right) or (isinstance(left, tuple) and isinstance(right, tuple))
+    return (ours, theirs) if alike and ours is not None else None
+
+
+def _compare_tuples(ordering: Any, left: Any, right: Any) -> Any:
     """Kernel code. As in Python, the first items that differ decide."""
     for ours, theirs in zip(left, right, strict=False):
         if ours != theirs:
@@ -134,18 +155,42 @@ def _enumerate(items: Any, start: Any = 0) -> Any:
     return Series(length, lambda position: (start + position, item(position)))
 
 
-def _by_key(function: Rule, items: Any, key: Any = None, **options: Any) -> Any:
-    return function(static_items(items), key=key and partial(current().call, key), **options)
+def _keyed(items: Any, key: Any) -> Any:
+    return mapped(lambda item: (item if key is None else current().call(key, item), item), items)
 
 
-def _extreme(function: Rule, opcode: str, *operands: Any, **options: Any) -> Any:
-    """Unlike Python's `min` and `max`, it gives NaN wherever that stands."""
-    if len(operands) == 1 and is_series(operands[0]) and not options:
-        return _reduce(function, operands[0])
-    items = static_items(operands[0]) if len(operands) == 1 else operands
-    if "key" not in options and (has_run_time_value(items) or any(item != item for item in items)):
+def _sorted(items: Any, key: Any = None, reverse: bool = False) -> tuple[Any, ...]:
+    pairs = _keyed(static_items(items), key)
+    try:
+        return tuple(item for _, item in sorted(pairs, key=operator.itemgetter(0), reverse=reverse))
+    except CompileError:
+        remedy = "Order run-time values with min and max, or in a private array."
+        raise CompileError("sorted() needs keys that are known at compile time", remedy) from None
+
+
+def _extreme(function: Rule, opcode: str, *operands: Any, key: Any = None, **options: Any) -> Any:
+    """Unlike Python's `min` and `max`, it gives NaN wherever that stands, unless there is a `key`."""
+    items = operands[0] if len(operands) == 1 else operands
+    if is_series(items) and not options:
+        return _reduce(function, items) if key is None else _best(function, items, key)
+    items = static_items(items)
+    if not items or options.keys() - {"default"}:
+        return function(items, **options)
+    if key is not None or any(is_record(type(item)) for item in items):
+        return _best(function, items, key)
+    if has_run_time_value(items) or any(item != item for item in items):
         return functools.reduce(partial(for_each_element, partial(binary, opcode)), items)
-    return _by_key(function, items, **options)
+    return function(items)
+
+
+def _best(function: Rule, items: Any, key: Any) -> Any:
+    beats = operator.gt if function is max else operator.lt
+    return _reduce(partial(_better, beats), _keyed(items, key))[1]
+
+
+def _better(beats: Any, best: Any, other: Any) -> Any:
+    """Kernel code. Of two keys with their items, the earlier wins a tie."""
+    return other if beats(other[0], best[0]) else best
 
 
 def _range(*bounds: Any) -> range | Range:
@@ -223,7 +268,7 @@ RULES: dict[Any, Rule] = {
     range: _range,
     reversed: _reversed,
     slice: slice,
-    sorted: lambda items, **options: tuple(_by_key(sorted, items, **options)),
+    sorted: _sorted,
     sum: lambda items, start=0: _reduce(operator.add, items, start),
     tuple: lambda items=(): static_items(items),
     type: _type,
