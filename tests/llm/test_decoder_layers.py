@@ -67,6 +67,20 @@ def test_rows_may_come_from_the_cache_itself(function):
     np.testing.assert_array_equal(cache.numpy(), expected)
 
 
+def shift_rounded(cache):
+    llm.store_cache_fp8(cache, cache[:4], 1)
+
+
+@pytest.mark.parametrize("function", [shift_rounded, cw.jit(shift_rounded)])
+def test_rows_that_are_rounded_may_too(function):
+    expected = normal(1, (6, 1, 64))
+    cache = cw.array(expected, device="cpu")
+    function(cache)
+    expected[:4] = reference.round_fp8(expected[:4], 0)
+    expected[1:5] = expected[:4].astype(np.float16)
+    np.testing.assert_array_equal(cache.numpy(), expected)
+
+
 def layers(x, weight, up, residual, post, comb):
     return llm.rms_norm(x, weight, 1e-2), llm.swiglu(x, up, 1.5), llm.mix_streams(x, residual, post, comb)
 

@@ -9,7 +9,8 @@ from crosswave.graph import attention as rules
 from crosswave.graph.tracing import is_array
 from crosswave.kernels.attention import LARGEST
 from crosswave.llm.arguments import checked_count, checked_positive, extent, per_sequence, require_room
-from crosswave.tensor.arrays import Array, as_array, wrap
+from crosswave.tensor.arrays import Array, Tracer, as_array, wrap
+from crosswave.tensor.creation import empty
 from crosswave.tensor.dispatch import active_trace, dispatch
 
 
@@ -118,7 +119,17 @@ def store_cache_fp8(
 ) -> None:
     """Round `rows` in place to scaled FP8, but for their last columns, and `store_cache` them through float16."""
     rotary = checked_count(rotary_dimensions, "rotary_dimensions", "store_cache_fp8")
-    _store("store_cache_fp8", (cache,), (rows,), position, sequences, (bool(ring), rotary))
+    if is_array(cache) and is_array(rows) and _memory(cache).overlaps(_memory(rows)):
+        # One launch would overwrite rows that it has yet to round.
+        staged = empty(rows.shape, dtypes.FLOAT16, as_array(rows).device)
+        _store("store_cache_fp8", (staged,), (rows,), 0, None, (False, rotary))
+        _store("store_cache_fp8", (cache,), (staged,), position, sequences, (bool(ring), None))
+    else:
+        _store("store_cache_fp8", (cache,), (rows,), position, sequences, (bool(ring), rotary))
+
+
+def _memory(x: Any) -> runtime.View:
+    return x.__crosswave_traced__[1].view if isinstance(x, Tracer) else runtime.as_view(x)
 
 
 def _store(
