@@ -51,6 +51,26 @@ print(os.wait()[1], works())
     assert (finished.returncode, finished.stdout.split()) == (0, ["True", "4", "0", "True"]), finished.stderr
 
 
+@cw.kernel
+def pass_along(counts):
+    group = cw.group_id(0)
+    while cw.atomic_add(counts, group, 0) == 0:
+        pass
+    cw.atomic_exchange(counts, group + 1, counts[group] + 1)
+
+
+def test_a_group_may_wait_for_the_one_before():
+    script = f"""
+import numpy as np
+pass_along = runpy.run_path({__file__!r})["pass_along"]
+for _ in range(2):
+    counts = np.eye(1, 101, dtype=np.int32)[0]
+    pass_along(counts, groups=100, group=1)
+    print(counts[-1])
+"""
+    assert in_new_process(script, threads="2").stdout.split() == ["101", "101"]
+
+
 @pytest.mark.parametrize("setting", ["0", "-2", "many"])
 def test_a_senseless_thread_count_is_refused(setting, monkeypatch):
     monkeypatch.setenv("CROSSWAVE_CPU_THREADS", setting)

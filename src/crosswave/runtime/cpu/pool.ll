@@ -91,7 +91,10 @@ entry:
   %with.chunk = insertvalue %Job %with.arguments, i64 %chunk, 2
   %earlier = load %Job, ptr %job
   %was.backwards = extractvalue %Job %earlier, 4
-  %backwards = xor i1 %was.backwards, true
+  %turned = xor i1 %was.backwards, true
+  ; A kernel with a loop, which is shared from its second group, may wait there for the groups before it.
+  %short = icmp ugt i32 %most.alone, 1
+  %backwards = and i1 %turned, %short
   %with.direction = insertvalue %Job %with.chunk, i1 %backwards, 4
   store %Job %with.direction, ptr %job
   call void @deal(ptr %pool, i64 %groups)
