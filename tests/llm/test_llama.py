@@ -83,6 +83,19 @@ def test_variants(variant, tmp_path):
     assert_logits(model, config, weights, **ROTATIONS.get(variant, {}))
 
 
+def test_a_folder_as_other_programs_save_it(model, tmp_path):
+    config = CONFIG | {"tie_word_embeddings": True, "architectures": ["LLaMAForCausalLM"]}
+    weights = llama.random_weights(config)
+    saved = {name.replace("model.embed_tokens", "lm_head"): values for name, values in weights.items()}
+    llama.write_folder(tmp_path, config, saved)
+    (tmp_path / "chat_template.jinja").write_text(llama.TEMPLATE)
+    for path in (*tmp_path.glob("*.json"), tmp_path / "chat_template.jinja"):
+        path.write_text(path.read_text("utf-8"), encoding="utf-8-sig", newline="\r\n")
+    loaded, chat = llm.load_model(tmp_path, "cpu"), [{"role": "user", "content": "the dog"}]
+    assert_logits(loaded, config, weights)
+    assert loaded.tokenizer.encode_chat(chat) == model.tokenizer.encode_chat(chat)
+
+
 def test_a_split_gguf_file_with_rotary_factors(folder, tmp_path):
     factors = np.linspace(1, 8, 32, dtype=np.float32)
     weights = llama.convert(

@@ -29,6 +29,8 @@ def refused(source, error, message, device="cpu", **options):
         ({"architectures": ["LlamaForTokenClassification"]}, cw.UnsupportedError, "TokenClassification"),
         ({"hidden_act": "gelu"}, cw.UnsupportedError, "activation 'gelu'"),
         ({"rope_scaling": {"type": "longrope"}}, cw.UnsupportedError, "rotary scaling 'longrope'"),
+        ({"rope_scaling": {"type": "yarn", "mscale": 0.7}}, cw.UnsupportedError, "YaRN with mscale"),
+        ({"eos_token_id": "</s>"}, cw.FileError, "eos_token_id is '</s>'"),
         ({"num_hidden_layers": 1}, cw.UnsupportedError, "no place, such as model.layers.1"),
         ({"num_hidden_layers": 3}, cw.FileError, "lacks the tensor model.layers.2"),
         ({"intermediate_size": 96}, cw.FileError, r"gate_proj.*\(128, 128\).*\(96, 128\)"),
@@ -67,10 +69,24 @@ def test_files_that_are_cut_off(name, folder):
 def test_files_that_are_missing(tmp_path):
     refused(tmp_path / "none.gguf", cw.MissingFileError, "no model")
     refused(tmp_path, cw.MissingFileError, "no config.json")
+    refused("~no such user/model", cw.MissingFileError, "no model")
+    (tmp_path / "tiny.gguf").touch()
+    refused(tmp_path, cw.MissingFileError, "name one of its GGUF files, such as .*tiny.gguf")
     llama.write_folder(tmp_path, CONFIG, WEIGHTS, shards=2)
     refused(tmp_path / "config.json", cw.FileError, "not a GGUF file")
     (tmp_path / "model-1.safetensors").unlink()
     refused(tmp_path, cw.MissingFileError, "shard model-1")
+
+
+@pytest.mark.parametrize("sampling", [{}, {"top_k": 3}])
+def test_weights_that_are_not_numbers(sampling, tmp_path):
+    llama.write_folder(tmp_path, CONFIG, WEIGHTS | {"model.norm.weight": np.full(128, np.nan, np.float32)})
+    with pytest.raises(cw.ArgumentError, match="logits are not finite"):
+        llm.load_model(tmp_path, "cpu").generate([1], **sampling).text()
+
+
+def test_progress_must_be_a_function(folder):
+    refused(folder, cw.ArgumentTypeError, "progress must be a function", progress=True)
 
 
 def test_a_missing_library(folder, monkeypatch):

@@ -59,9 +59,31 @@ def test_sentence_piece_merges_by_score_and_falls_back_to_bytes():
         (None, "no chat template"),
         ("{{ raise_exception('no system role') }}", "refuses these messages: no system role"),
         ("{% if %}", "template failed"),
+        ("{{ 1 / 0 }}", "template failed .* division by zero"),
         ("{{ messages.append(1) }}", "unsafe"),
     ],
 )
 def test_a_template_that_cannot_serve(template, message):
     with pytest.raises(cw.Error, match=message):
         sentence_piece(**{"tokenizer.chat_template": template}).encode_chat([{"role": "user", "content": ""}])
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{% generation %}\n{{ messages[0].content }} {%- endgeneration -%} a", "éa"),
+        ("{% if tools is not none or documents is not none %}b{% endif %}a", "a"),
+        ("{{ (messages[0].content | tojson)[1] }}{{ ('é' | tojson(ensure_ascii=False))[1] }}", "éé"),
+    ],
+)
+def test_templates_are_in_the_dialect_of_transformers(template, text):
+    tokenizer = sentence_piece(**{"tokenizer.chat_template": template})
+    assert tokenizer.decode(tokenizer.encode_chat([{"role": "user", "content": "é"}])) == text
+
+
+def test_what_is_not_a_chat_or_ids(tokenizer):
+    with pytest.raises(cw.ArgumentTypeError, match="list of messages"):
+        tokenizer.encode_chat("the dog")
+    for tokens in (5, [-1]):
+        with pytest.raises(cw.ArgumentError, match="sequence of token ids"):
+            tokenizer.decode(tokens)

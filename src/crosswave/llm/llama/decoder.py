@@ -121,7 +121,7 @@ class Decoder(Reader):
         if self._is_greedy and self._team.size == 1:
             return network.best_token(x, self._weights.norm, self._weights.head, self._constants)
         logits = yield from self._score(x)
-        return logits.argmax(-1) if self._is_greedy else logits
+        return network.best_of(logits) if self._is_greedy else logits
 
     def _capture(self, work: _Pass) -> tuple[list[Callable[[], object]], Array]:
         """A graph cannot wait for other ranks, so each stretch between sums has one. Alone, there is just one."""

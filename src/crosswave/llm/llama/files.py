@@ -25,7 +25,7 @@ def damaged(path: Path, reason: object) -> FileError:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8")
+        return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise MissingFileError(f"the model in {path.parent} has no {path.name}") from None
     except OSError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from crosswave.errors import MissingFileError
+from crosswave.errors import FileError, MissingFileError
 from crosswave.llm.llama.checkpoint import Checkpoint, StoredTensor, assign_roles
 from crosswave.llm.llama.configuration import (
     ARCHITECTURES,
@@ -40,15 +40,21 @@ _NAMES = {
     "up": "model.layers.{}.mlp.up_proj",
     "down": "model.layers.{}.mlp.down_proj",
 }
+_EMBEDDING, _HEAD = (f"{_NAMES[role]}.weight" for role in ("embedding", "head"))
 _LENGTH_BYTES = 8
 
 
 def open_folder(folder: Path, name: str) -> Checkpoint:
+    if not (folder / "config.json").exists() and (others := sorted(folder.glob("*.gguf"))):
+        raise MissingFileError(f"{name} has no config.json; name one of its GGUF files, such as {others[0]}")
     settings = read_settings(folder / "config.json", name)
     configuration = read_configuration(settings)
     tensors: dict[str, StoredTensor] = {}
     for path in _shards(folder):
         tensors |= _list_tensors(path)
+    if configuration.ties_embedding and _EMBEDDING not in tensors and _HEAD in tensors:
+        # Of two tensors that are one, safetensors saves whichever name sorts first.
+        tensors[_EMBEDDING] = tensors.pop(_HEAD)
     roles = assign_roles(tensors, _NAMES, configuration, name)
     return Checkpoint(name, configuration, roles, partial(_read_tokenizer, folder), _stop_tokens(folder))
 
@@ -87,12 +93,17 @@ def read_configuration(settings: Settings) -> Configuration:
 
 def _read_architecture(settings: Settings) -> str:
     """A file may give the model's type, its class, or both."""
-    types = {f"{name.capitalize()}ForCausalLM": name for name in ARCHITECTURES}
-    classes = [types.get(str(name), name) for name in settings.get("architectures", ())]
+    # Early checkpoints spell it LLaMA.
+    types = {f"{name}forcausallm": name for name in ARCHITECTURES}
+    classes = [types.get(str(name).lower(), name) for name in _listed(settings.get("architectures", []))]
     architecture = settings.get("model_type", classes[0] if classes else None)
     for name in (architecture, *classes):
         require_architecture(name, settings.source)
     return architecture
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _read_rotation(settings: Settings, head_size: int) -> Rotation:
@@ -112,7 +123,9 @@ def _read_rotation(settings: Settings, head_size: int) -> Rotation:
             return rotation.slowed(rope.number("factor"))
         case "llama3":
             return _as_llama3(rotation, rope)
-        case "yarn" if rope.get("truncate", True) and not rope.get("mscale"):
+        case "yarn" if rope.get("mscale") or not rope.get("truncate", True):
+            raise settings.unsupported("YaRN with mscale or without truncate")
+        case "yarn":
             return _as_yarn(rotation, base, rope)
     raise settings.unsupported(f"the rotary scaling {kind!r}")
 
@@ -173,7 +186,9 @@ def _stop_tokens(folder: Path) -> frozenset[int]:
     for name in ("generation_config.json", "config.json"):
         tokens = read_json(folder / name, required=False).get("eos_token_id")
         if tokens is not None:
-            return frozenset(tokens if isinstance(tokens, list) else [tokens])
+            if not all(isinstance(token, int) for token in _listed(tokens)):
+                raise FileError(f"{folder / name}: eos_token_id is {tokens!r}, but must hold token ids")
+            return frozenset(_listed(tokens))
     return frozenset()
 
 
@@ -199,5 +214,5 @@ def _chat_template(folder: Path, settings: dict[str, Any]) -> str | None:
         return read_text(folder / "chat_template.jinja")
     template = settings.get("chat_template")
     if isinstance(template, list):
-        return next((each["template"] for each in template if each["name"] == "default"), None)
-    return template
+        template = {each.get("name"): each.get("template") for each in template if isinstance(each, dict)}
+    return template.get("default") if isinstance(template, dict) else template

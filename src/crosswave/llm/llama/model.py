@@ -1,7 +1,7 @@
 """The runner's public face."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -14,10 +14,10 @@ from crosswave.llm.llama.decoder import Decoder, Placement, Reader
 from crosswave.llm.llama.generation import Generation
 from crosswave.llm.llama.loading import Loader, Progress, quantisation_format
 from crosswave.llm.llama.network import Constants
-from crosswave.llm.llama.sampling import Sampling
+from crosswave.llm.llama.sampling import Sampling, greedy_token
 from crosswave.llm.llama.sources import open_checkpoint
 from crosswave.llm.llama.teams import Ranks, Team
-from crosswave.llm.llama.tokenizer import Messages, Tokenizer
+from crosswave.llm.llama.tokenizer import Messages, Tokenizer, are_messages
 from crosswave.runtime import Device
 from crosswave.tensor.arrays import Array
 from crosswave.tensor.creation import array, empty
@@ -41,6 +41,10 @@ def load_model(
     if comm is not None and not tensor_parallel:
         raise ArgumentError(
             "load_model: comm names the ranks that divide a model; pass tensor_parallel=True too"
+        )
+    if progress is not None and not callable(progress):
+        raise ArgumentTypeError(
+            f"load_model: progress must be a function of the bytes done and their total, not {progress!r}"
         )
     team = Ranks(comm) if tensor_parallel else Team()
     device, quantisation = team.device(device), quantisation_format(quantize)
@@ -112,7 +116,7 @@ class Model:
         room = self.context - len(tokens) + 1
         limit = (int(max_tokens), "max_tokens") if max_tokens <= room else (room, "context")
         decoder = Decoder(self._placement, len(tokens) + limit[0], sampling.is_greedy)
-        pick: Callable[[Any], int] = int
+        pick: Callable[[Any], int] = greedy_token
         if not sampling.is_greedy:
             random = np.random.default_rng(self._team.common_seed() if seed is None else seed)
             pick = partial(sampling.draw, random=random)
@@ -157,7 +161,7 @@ def _encode(checkpoint: Checkpoint, prompt: Any, chat: bool) -> list[int]:
     if isinstance(items, list | tuple):
         if not chat and all(isinstance(item, Integral) for item in items):
             return [int(item) for item in items]
-        if all(isinstance(item, Mapping) and {"role", "content"} <= item.keys() for item in items):
+        if are_messages(items):
             return checkpoint.tokenizer.encode_chat(items)
     raise ArgumentTypeError(
         "a prompt is a str, a list of messages that each have a role and a content, or, without chat, "

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from crosswave.llm.attending import attention, store_cache
 from crosswave.llm.formats import QuantizedArray, embedding
-from crosswave.llm.layers import rms_norm, swiglu
+from crosswave.llm.layers import rms_norm, swiglu, top1
 from crosswave.llm.products import linear, linear_argmax
 from crosswave.llm.rotary import rope
 from crosswave.tensor.arrays import Array
 from crosswave.tensor.compiling import jit
 from crosswave.tensor.creation import zeros
+from crosswave.tensor.elementwise import isfinite, where
 
 
 @dataclass(frozen=True)
@@ -116,4 +117,13 @@ def score(x: Array, norm: Array, head: QuantizedArray, constants: Constants) -> 
 
 @jit
 def best_token(x: Array, norm: Array, head: QuantizedArray, constants: Constants) -> Array:
-    return linear_argmax(rms_norm(x, norm, constants.epsilon), head)[1]
+    return _unless_damaged(*linear_argmax(rms_norm(x, norm, constants.epsilon), head))
+
+
+@jit
+def best_of(logits: Array) -> Array:
+    return _unless_damaged(*top1(logits))
+
+
+def _unless_damaged(greatest: Array, token: Array) -> Array:
+    return where(isfinite(greatest), token, -1)

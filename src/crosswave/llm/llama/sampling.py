@@ -32,18 +32,28 @@ class Sampling:
     def draw(self, logits: np.ndarray, random: np.random.Generator) -> int:
         """Temperature applies first, then `top_k`, then `top_p`."""
         if not np.isfinite(logits.max()):
-            raise ArgumentError(
-                "the model's logits are not finite, so its weights are damaged; download it again"
-            )
+            raise _not_finite()
         tokens = np.arange(len(logits))
         if self.top_k and self.top_k < len(logits):
             tokens = np.argpartition(-logits, self.top_k - 1)[: self.top_k]
-        weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / (self.temperature or 1))
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / (self.temperature or 1))
         if self.top_p is not None:
-            order = np.argsort(-weights)
+            order = np.argsort(-logits[tokens])
             kept = order[: np.searchsorted(np.cumsum(weights[order]), self.top_p * weights.sum()) + 1]
             tokens, weights = tokens[kept], weights[kept]
         return int(random.choice(tokens, p=weights / weights.sum()))
+
+
+def greedy_token(picked: np.ndarray) -> int:
+    """The device has picked it, or has given a negative number if the greatest logit is not finite."""
+    if picked < 0:
+        raise _not_finite()
+    return int(picked)
+
+
+def _not_finite() -> ArgumentError:
+    return ArgumentError("the model's logits are not finite, so its weights are damaged; download it again")
 
 
 def _check(value: Any, name: str, kind: type, is_allowed: Any, wanted: str) -> None:

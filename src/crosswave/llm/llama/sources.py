@@ -26,7 +26,7 @@ _HUB_FILES = (
 def open_checkpoint(source: Any) -> Checkpoint:
     if not isinstance(source, str | os.PathLike):
         raise ArgumentTypeError(f"a model is given by its name or path, not by a {type(source).__name__}")
-    name, path = str(source), Path(source).expanduser()
+    name, path = str(source), Path(os.path.expanduser(source))
     if not name or not os.path.exists(path):
         match = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
         if match is None:

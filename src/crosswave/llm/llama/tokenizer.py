@@ -1,12 +1,10 @@
 """Between text and tokens: encoding, chat templates, and decoding piece by piece."""
 
-import json
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from crosswave.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from crosswave.llm.llama.files import library
+from crosswave.llm.llama.templates import render_chat
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -34,25 +32,16 @@ class Tokenizer:
             raise UnsupportedError(
                 "this model has no chat template; continue the prompt as it is typed instead"
             )
-        jinja2 = library("jinja2")
-        # A template comes with the model, so it must not be able to run any code that it likes.
-        environment = library("jinja2.sandbox").ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": time.strftime}
-        environment.filters["tojson"] = lambda value, **options: json.dumps(
-            value, ensure_ascii=False, **options
-        )
-        try:
-            template = environment.from_string(self._template)
-            text = template.render(messages=messages, add_generation_prompt=True, **self._marks)
-        except (jinja2.TemplateError, TypeError) as error:
-            raise ArgumentError(f"the model's chat template failed on these messages: {error}") from None
-        return self._encode(text, adds_start=False)
+        if not are_messages(messages):
+            raise ArgumentTypeError("a chat is a list of messages that each have a role and a content")
+        return self._encode(render_chat(self._template, messages, self._marks), adds_start=False)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Special tokens are left out."""
-        return self._core.decode([int(token) for token in tokens])
+        try:
+            return self._core.decode([int(token) for token in tokens])
+        except (TypeError, ValueError, OverflowError):
+            raise ArgumentError("decode takes a sequence of token ids, none of them negative") from None
 
     def _encode(self, text: str, adds_start: bool) -> list[int]:
         if not isinstance(text, str):
@@ -84,5 +73,7 @@ class Tokenizer:
         return text[len(known) :] if text.startswith(known) else self.decode(tokens)
 
 
-def _refuse(message: str) -> NoReturn:
-    raise ArgumentError(f"the model's chat template refuses these messages: {message}")
+def are_messages(items: Any) -> bool:
+    return isinstance(items, list | tuple) and all(
+        isinstance(item, Mapping) and {"role", "content"} <= item.keys() for item in items
+    )
