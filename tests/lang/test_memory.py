@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from support.kernels import DTYPES, assemble, assert_equal, poison, run
+from support.vendor_headers import run_compiler
 
 import crosswave as cw
 
@@ -294,6 +295,14 @@ def test_a_users_matmul_of_8_bit_floats(device, format):
     assert_equal(
         run(device, tiled_matmul, *arrays, groups=2, group=2 * device.target.wave_size), c + 1.0 * a @ b
     )
+
+
+def test_hopper_takes_a_users_8_bit_fragments(tmp_path):
+    a = np.zeros((8, 8), cw.float8_e5m2)
+    built = tiled_matmul.compile(np.zeros((8, 8), np.float32), a, a, target="sm_90", groups=1, group=64)
+    (tmp_path / "kernel.ptx").write_bytes(built.binary)
+    run_compiler("ptxas", "-arch=sm_90a", tmp_path / "kernel.ptx", "-o", tmp_path / "kernel.cubin")
+    assert b"e5m2.e5m2" in built.binary
 
 
 def test_a_users_matmul_of_complex_numbers(device):

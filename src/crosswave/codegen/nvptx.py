@@ -37,6 +37,9 @@ def lower(kernel: ir.Kernel, target: Target) -> str:
 
 def package(kernel: ir.Kernel, target: Target, product: bytes) -> Program:
     _, shared_bytes = kernel.shared_layout()
+    if any(re.match(r"mma\.sync.*\.e\dm\d", name) for name in kernel.matrix_instructions):
+        # Only the kernels that need a later PTX ask for it, as older drivers refuse it.
+        product = product.replace(b".version 8.0", b".version 8.4", 1)
     return Program(
         kernel.name,
         target.name,

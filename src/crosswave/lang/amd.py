@@ -58,7 +58,7 @@ def _shared_operands(array: Any, index: Any, size: int) -> list[ir.Value]:
 def load_buffer(
     array: Array, index: Any, width: int, where: Any = True, *, shift: Any = 0, enabled: Any = True
 ) -> Vector:
-    """`width` aligned elements from `index + shift` on, or zeros unless both `where` and `enabled` hold.
+    """`width` elements from `index + shift` on, or zeros unless both `where` and `enabled` hold.
 
     `shift` and `enabled` are the whole wave's, and the instruction takes them from scalar registers. A loop that
     changes nothing else spends no vector instruction on addresses. Neither `index` nor `shift` may be negative.

@@ -71,8 +71,13 @@ class Operand:
 
     @property
     def is_in_memory(self) -> bool:
-        """Not so for a subclass, which computes its elements as they are loaded."""
+        """Unless it says otherwise, a subclass computes its elements as they are loaded."""
         return self.__class__ is Operand
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether every run is aligned, and is wholly there or wholly missing."""
+        return True
 
     @property
     def grain(self) -> Grain:

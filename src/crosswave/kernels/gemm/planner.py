@@ -21,6 +21,7 @@ from crosswave.kernels.gemm.operands import Operand
 from crosswave.kernels.gemm.problem import Allocate, Product
 from crosswave.kernels.gemm.schedule import Schedule, Tiling
 from crosswave.kernels.gemm.tensor_maps import MappedOperand, map_outputs
+from crosswave.kernels.gemm.unaligned import with_wide_runs
 from crosswave.launch import prepare_call
 from crosswave.runtime import Launch
 from crosswave.targets import Target
@@ -64,6 +65,17 @@ def candidates(product: Product, target: Target) -> list[Schedule]:
         *(each for each in wgmma_schedules.schedules(dtype, target) if _can_feed(each, product)),
         *by_warps,
     ]
+
+
+def suited(product: Product, target: Target) -> Product:
+    """The same product, described as the chip's main loop can best take it."""
+    instruction = target.matrix_instruction(product.dtype)
+    is_amd = instruction is not None and instruction.family in ("mfma", "wmma")
+    return (
+        with_wide_runs(product)
+        if is_amd and product.semiring.is_ordinary and not product.shares_code
+        else product
+    )
 
 
 def multiplies_float8(product: Product, target: Target) -> bool:
@@ -127,7 +139,7 @@ def _plan(
         launches = _prepare(product, schedule, 1, target, multiprocessors)
         return tuple(launch._replace(note=str(schedule)) for launch in launches)
     first, second = product.in_two_passes(parts, allocate)
-    launches = _prepare(first, schedule, parts, target, multiprocessors)
+    launches = _prepare(suited(first, target), schedule, parts, target, multiprocessors)
     launches = tuple(launch._replace(note=f"{schedule}, in {parts} parts") for launch in launches)
     return *launches, *direct.plan(second, target, multiprocessors, allocate)
 

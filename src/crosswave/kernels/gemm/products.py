@@ -100,7 +100,8 @@ class _Job:
 
     def tiled(self, contraction: Contraction) -> Product:
         ordered = contraction.ordered_for_tiles(self.target)
-        return self.product(ordered, ordered.batch, ordered.rows, ordered.columns, is_staged=True)
+        product = self.product(ordered, ordered.batch, ordered.rows, ordered.columns, is_staged=True)
+        return planner.suited(product, self.target)
 
     def routes(self, whole: Contraction) -> list[Route]:
         product = self.tiled(whole)

@@ -59,7 +59,7 @@ def is_buffer(operand: Operand) -> bool:
 
 def can_copy(operand: Operand, dtype: DType) -> bool:
     """Whether it can go straight to LDS."""
-    is_whole = operand.spacing == 1 and operand.run * dtype.itemsize == CHUNK_BYTES
+    is_whole = operand.is_aligned and operand.spacing == 1 and operand.run * dtype.itemsize == CHUNK_BYTES
     has_copies = "direct_to_shared" in cw.target().features
     return has_copies and is_whole and is_buffer(operand) and operand.data.dtype == dtype
 

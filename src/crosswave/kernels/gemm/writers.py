@@ -96,7 +96,9 @@ class LineWriter:
             # Inside the matrix no store needs a mask, and all lanes move alike from one store to the next.
             first, zero = output.locate(start)[0], output.locate((0, 0))[0]
             for place, elements in zip(places, values, strict=True):
-                cw.store_vector(output.data, first + (output.locate(place)[0] - zero), elements, aligned=True)
+                cw.store_vector(
+                    output.data, first + (output.locate(place)[0] - zero), elements, aligned=output.is_aligned
+                )
         else:
             for place, elements in zip(places, values, strict=True):
                 output.store(shifted(start, place), elements)

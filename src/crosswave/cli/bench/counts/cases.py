@@ -172,6 +172,7 @@ def cases(target: Target, quick: bool = False) -> Iterator[Case]:
             yield from (Matmul(dtype, layout, 512, 512, 512) for layout in _LAYOUTS[: 1 if quick else None])
     if not quick:
         yield Matmul(FLOAT16, "NN", 496, 464, 528)
+        yield Matmul(FLOAT16, "NN", 509, 503, 499)
         yield Matmul(FLOAT16, "NN", 128, 128, 512)
     yield Layer()
     yield Attention(BFLOAT16, True, 1024, 128)

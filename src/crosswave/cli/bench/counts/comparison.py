@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from crosswave.cli.bench.counts import peers
 from crosswave.cli.bench.counts.cases import Case
@@ -34,8 +34,8 @@ class Comparison:
     flops: list[int]
     """That the result needs: of the whole job, and then of its loop's share."""
     ours: Tally
-    peers: dict[str, Tally] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
+    peers: dict[str, Tally]
+    left_out: dict[str, str]
     """Why each of the other configurations does not count."""
 
     @property
@@ -77,22 +77,27 @@ class Comparison:
         return [*cells, fewest]
 
 
-def compare(case: Case, device: Device) -> Comparison:
-    """A peer's failure must not cost the rest of the run."""
-    print(f"counting {case}", file=sys.stderr, flush=True)
-    whole, *longer = map(case.flops, case.lengths)
-    comparison = Comparison(str(case), [whole, *(each - whole for each in longer)], count_ours(case, device))
+def count_peers(case: Case, device: Device) -> tuple[dict[str, Tally], dict[str, str]]:
+    """The configurations that count, and why the others do not. One's failure must not cost the rest of the run."""
+    tallies, left_out = {}, {}
     for name, compile in case.peers(device.target).items():
         try:
             tally = count_peer(case, device, compile)
         except Exception as error:
-            comparison.left_out[name] = str(error)
+            left_out[name] = str(error)
             continue
         if tally.correct:
-            comparison.peers[name] = tally
+            tallies[name] = tally
         else:
-            comparison.left_out[name] = "its results are wrong"
-    return comparison
+            left_out[name] = "its results are wrong"
+    return tallies, left_out
+
+
+def compare(case: Case, device: Device) -> Comparison:
+    print(f"counting {case}", file=sys.stderr, flush=True)
+    whole, *longer = map(case.flops, case.lengths)
+    flops = [whole, *(each - whole for each in longer)]
+    return Comparison(str(case), flops, count_ours(case, device), *count_peers(case, device))
 
 
 def print_comparisons(device: Device, comparisons: Sequence[Comparison]) -> None:

@@ -67,15 +67,14 @@ def matmul_configurations(target: Target, dtype: DType) -> list[Configuration]:
 
 
 def attention_configurations(target: Target) -> list[Configuration]:
+    """Triton's pipelining mostly costs this kernel instructions or spills, so it is tried only where it has won."""
     if target.wave_size == 32:
-        shapes = [((256, 32), 16), ((256, 64), 16), ((256, 32), 8), ((128, 32), 8), ((128, 64), 8)]
-        return [Configuration(*shape, stages=stages) for shape in shapes for stages in (1, 2)]
-    shapes = [((256, 64), 8), ((256, 32), 8), ((256, 64), 4), ((128, 64), 4)]
-    return [
-        Configuration(*shape, side, stages)
-        for shape in shapes
-        for side, stages in ((32, 1), (32, 2), (16, 1))
-    ]
+        shapes = [((256, 32), 16), ((256, 64), 16), ((256, 32), 8), ((128, 64), 8)]
+        pipelined = [Configuration((256, 64), 16), Configuration((128, 64), 8)]
+        return [Configuration(*shape, stages=1) for shape in shapes] + pipelined
+    shapes = [((256, 64), 8), ((256, 64), 4), ((128, 64), 4)]
+    unpipelined = [Configuration(*shape, side, stages=1) for shape in shapes for side in (16, 32)]
+    return [*unpipelined, Configuration((256, 64), 4, 32)]
 
 
 def triton_matmul(
