@@ -16,13 +16,16 @@ from crosswave.cli.bench.counts.cases import cases
 from crosswave.cli.bench.counts.comparison import count_peers
 
 RECORD = Path(__file__).parent.parent / "tests" / "kernels" / "peer_counts.json"
-CHIPS = "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"
+HALVES, WIDE = ("float16", "bfloat16"), ("float32", "float64")
+TYPES = {"gfx90a": WIDE, "gfx942": HALVES + WIDE, "gfx950": HALVES, "gfx1100": HALVES, "gfx1201": HALVES}
 
 
 def record_chip(chip: str) -> list[dict]:
     """For each configuration, the fields of its `Counts`: of the whole job, and of its loop if it has one."""
     device, entries = cw.device(f"sim:{chip}"), []
     for case in cases(device.target):
+        if case.dtype.name not in TYPES[chip]:
+            continue
         print(chip, case, file=sys.stderr, flush=True)
         tallies, _ = count_peers(case, device)
         for name, tally in tallies.items():
@@ -38,9 +41,9 @@ def main(chips: list[str]) -> None:
     entries = json.loads(RECORD.read_text()) if RECORD.exists() else []
     for chip in chips:
         entries = [each for each in entries if each["chip"] != chip] + record_chip(chip)
-        entries.sort(key=lambda each: CHIPS.index(each["chip"]))
+        entries.sort(key=lambda each: list(TYPES).index(each["chip"]))
         RECORD.write_text("[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(CHIPS))
+    main(sys.argv[1:] or list(TYPES))

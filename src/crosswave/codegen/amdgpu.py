@@ -12,6 +12,7 @@ from crosswave.codegen.barriers import Barriers
 from crosswave.codegen.displacements import Displacements
 from crosswave.codegen.llvm import Register, int32
 from crosswave.codegen.machine import Machine
+from crosswave.codegen.non_products import find_non_products
 from crosswave.codegen.program import Program, Resources, parameter_kinds
 from crosswave.codegen.simt import ThreadLowering
 from crosswave.errors import Location
@@ -140,7 +141,7 @@ class _Lowering(ThreadLowering):
         super().__init__(kernel, target)
         self._lines = _LineTable(self.module, kernel, target)
         self._location: Location | None = None
-        self._sums = {each.result for each in kernel.body.walk() if each.opcode in ("add", "subtract")}
+        self._non_products = find_non_products(kernel)
         self._barriers = Barriers(kernel)
         self._has_copies = any(each.attributes.get("amd") == "copy_to_shared" for each in kernel.body.walk())
         self._displacements = Displacements(kernel)
@@ -205,11 +206,13 @@ class _Lowering(ThreadLowering):
 
     def lower_convert(self, operation: ir.Operation, value: Register) -> Register:
         function = self.function
-        is_narrowed = (value.type, self.type_of(operation.result)) == ("float", "half")
-        if is_narrowed and operation.operands[0] not in self._sums:
-            # LLVM would round a product with a mixed-precision `a * b + 0`, which turns -0 into +0.
-            value = function.call("llvm.arithmetic.fence.f32", "float", value)
-        return scalar.RULES["convert"](function, operation, [value])
+        converted = scalar.RULES["convert"](function, operation, [value])
+        if (value.type, converted.type) != ("float", "half") or operation.operands[0] in self._non_products:
+            return converted
+        # LLVM rounds a product with a mixed-precision `a * b + 0`, which turns -0 into +0, so restore the sign.
+        upper_half = function.binary("lshr", function.cast("bitcast", value, "i32"), int32(16))
+        sign = function.cast("bitcast", function.cast("trunc", upper_half, "i16"), "half")
+        return function.call("llvm.copysign.f16", "half", converted, sign)
 
     def lower_approximate(self, operation: ir.Operation, value: Register) -> Register:
         name = operation.attributes["function"]

@@ -75,9 +75,8 @@ class Order:
     def own_tile(self, work: Work, rows: int) -> Tile:
         rest, split = divmod(cw.group_id(0) * cw.num_groups(2) + cw.group_id(2), self.splits)
         sequence, head = divmod(rest, self.heads)
-        return work.tile_at(
-            sequence, head, split, self.splits.value, cw.num_groups(1) - 1 - cw.group_id(1), rows
-        )
+        number = cw.num_groups(1) - 1 - cw.group_id(1)  # Later queries see more keys, so they start first.
+        return work.tile_at(sequence, head, split, self.splits.value, number, rows)
 
 
 @dataclass(frozen=True)
@@ -113,22 +112,20 @@ class _Operand:
     def of(cls, memory: Any, side: Side, depth: int, along: int, unit: Any) -> "_Operand":
         tile = SharedTile(memory, (side.length, depth), 1)
         grain = Grain(along, 1, _RUN, unit.dtype.itemsize)
-        loader, reader = (
-            Loader.in_whole_lines(None, grain, 0, tile),
-            Reader(unit.instruction, unit.dtype, side, 1, 0),
-        )
+        loader = Loader.in_whole_lines(None, grain, 0, tile)
+        reader = Reader(unit.instruction, unit.dtype, side, 1, 0)
         return cls(tile.suited_to(reader.access, loader.store_access), loader, reader)
+
+    def fetch(self, cache: Any) -> tuple[Any, ...]:
+        return replace(self.loader, operand=cache).fetch(0)
 
     def sweep(self, across: range, along: range, multiply: Callable[[int, int, Any], None]) -> None:
         """Calls `multiply` with each fragment of a part of the tile, after its place across the part and along it."""
         reader, tile = self.reader, self.reader.own(self.tile)
         instruction = reader.instruction
         bundles = reader.bundles[across.start // BLOCK : across.stop // BLOCK]
-        pieces = tuple(
-            (bundle, start)
-            for start in along[:: slice_depth(instruction, reader.dtype)]
-            for bundle in bundles
-        )
+        starts = along[:: slice_depth(instruction, reader.dtype)]
+        pieces = tuple((bundle, start) for start in starts for bundle in bundles)
         size = _READS_AT_ONCE[instruction.family] // max(instruction.a.slot_count // _RUN, 1)
         batches = tuple(pieces[first : first + size] for first in range(0, len(pieces), size))
 
@@ -145,11 +142,8 @@ class _Operand:
             held, following = following, read(number + 1) if reads_ahead else ()
             for step in cw.unroll(range(len(held[0]))):
                 for (bundle, start), fragments in zip(batch, held, strict=True):
-                    multiply(
-                        bundle[0] - bundles[0][0],
-                        (start - along.start) // instruction.k + step,
-                        fragments[step],
-                    )
+                    depth = (start - along.start) // instruction.k + step
+                    multiply(bundle[0] - bundles[0][0], depth, fragments[step])
             amd.schedule_barrier()
             following = following if reads_ahead else read(number + 1)
 
@@ -192,13 +186,9 @@ class _Wave:
         low, high = self.tile.needed(run, _KEYS)
 
         def fetch(first: Any, end: Any = None) -> tuple[Any, Any]:
-            caches: Any = (
-                _Cache(run.keys, work.key_size, 1, run, first, end),
-                _Cache(run.values, work.value_size, 0, run, first, end),
-            )
-            return replace(keys.loader, operand=caches[0]).fetch(0), replace(
-                values.loader, operand=caches[1]
-            ).fetch(0)
+            key_cache = _Cache(run.keys, work.key_size, 1, run, first, end)
+            value_cache = _Cache(run.values, work.value_size, 0, run, first, end)
+            return keys.fetch(key_cache), values.fetch(value_cache)
 
         last = low + max(high - low - 1, 0) // _KEYS * _KEYS
         first, following, fetched = last, low, fetch(last, high)
@@ -228,9 +218,8 @@ class _Wave:
 
     def _scores(self, part: range) -> Rows:
         unit = self.own.unit
-        sums = cw.private(
-            (self.own.blocks, len(part) // BLOCK), np.float32, width=unit.instruction.c.slot_count
-        )
+        shape = self.own.blocks, len(part) // BLOCK
+        sums = cw.private(shape, np.float32, width=unit.instruction.c.slot_count)
         sums.fill(0)
 
         def multiply(place: int, step: int, keys: Any) -> None:
@@ -291,12 +280,10 @@ class _Wave:
             return tuple(weights[first : first + slots] for first in range(0, len(weights), slots))
         # Each half of an RDNA3 wave must have the other's weights too.
         lanes = cw.lane_id() % BLOCK, cw.lane_id() % BLOCK + BLOCK
-        runs = (
-            cw.bitcast(weights[first : first + _RUN], np.uint32) for first in range(0, len(weights), _RUN)
-        )
-        return tuple(
-            cw.bitcast(cw.vector(*(cw.shuffle(run, lane) for lane in lanes)), weights.dtype) for run in runs
-        )
+        words, length = cw.bitcast(weights, np.uint32), _RUN // 2
+        runs = (words[first : first + length] for first in range(0, len(words), length))
+        whole = (cw.vector(*(cw.shuffle(run, lane) for lane in lanes)) for run in runs)
+        return tuple(cw.bitcast(each, weights.dtype) for each in whole)
 
     def _for_results(self, value: Any) -> tuple[Any, ...]:
         """From a value for the lane's own query in a block, those for the rows whose results it holds."""
@@ -308,9 +295,8 @@ class _Wave:
         amd.wait_for("shared_load")
         amd.schedule_barrier()
         for place in cw.unroll(range(self.totals.shape[1])):
-            self.totals[block, place] = cw.vector(
-                *_scaled(self.totals[block, place], factors, np.float32(-0.0))
-            )
+            scaled = _scaled(self.totals[block, place], factors, np.float32(0))
+            self.totals[block, place] = cw.vector(*scaled)
 
     def finish(self) -> None:
         tile, side, results = self.tile, self.values.reader.side, self.tile.work.results
@@ -323,11 +309,9 @@ class _Wave:
             for slot, (query, head) in enumerate(zip(queries, heads, strict=True)):
                 row = Row(own.sequence, query, head, query != _NO_QUERY)
                 for first in cw.unroll(range(0, side.fragments, side.spread)):
-                    elements = cw.vector(
-                        *(self.totals[block, first + each][slot] for each in range(side.spread))
-                    )
+                    neighbours = (self.totals[block, first + each][slot] for each in range(side.spread))
                     column = side.start(first) + cw.lane_id() % BLOCK * side.spread
-                    results.store(row, tile.split, column, elements, tile.work.value_size)
+                    results.store(row, tile.split, column, cw.vector(*neighbours), tile.work.value_size)
 
 
 @kernel
@@ -340,9 +324,8 @@ def prefill_attention(work: Work, order: Order, schedule: Annotated[PrefillSched
     values = _Operand.of(memory[1], Side(width, 1, spread), _KEYS, 0, unit)
 
     tile = order.own_tile(work, schedule.rows)
-    own = AmdFragments(
-        unit, cw.wave_id() * schedule.blocks * BLOCK, schedule.blocks, 0, width, schedule.keys_at_once
-    )
+    first_row = cw.wave_id() * schedule.blocks * BLOCK
+    own = AmdFragments(unit, first_row, schedule.blocks, 0, width, schedule.keys_at_once)
     softmax = Softmax.start(schedule.blocks, work.scale, own.peers)
     wave = _Wave(tile, own, keys, values, own.read_queries(tile), softmax, own.zero_totals())
     for run in tile.runs:

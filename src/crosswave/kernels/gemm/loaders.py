@@ -77,11 +77,6 @@ class Loader:
         """How many instructions a fetch takes."""
         return len(self.share.corners) * self.share.lines
 
-    @property
-    def stores(self) -> int:
-        """How many instructions a commit takes."""
-        return len(self.share.corners) * self.share.run if self.transposes else self.loads
-
     def fetch(self, depth: Any) -> tuple[Any, ...]:
         """Start loading this thread's blocks into registers."""
         start = shifted((self.outer, depth), self.origin)
@@ -152,14 +147,6 @@ class Feed:
         a_loader = Loader.of(a.at_batch(tile.batch), tile.row, like[0], *options)
         b_loader = Loader.of(b.at_batch(tile.batch), tile.column, like[1], *options)
         return cls(a_loader, b_loader, tile, schedule)
-
-    @property
-    def loads(self) -> int:
-        return self.a.loads + self.b.loads
-
-    @property
-    def stores(self) -> int:
-        return self.a.stores + self.b.stores
 
     def fetch(self, step: Any) -> tuple[Any, Any]:
         start = self.tile.depth_at(step, self.schedule)

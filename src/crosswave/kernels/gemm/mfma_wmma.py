@@ -24,13 +24,13 @@ from crosswave.kernels.gemm import fragments
 from crosswave.kernels.gemm.epilogue import TileEpilogue
 from crosswave.kernels.gemm.fragments import SIDE, Fragments, Reader, Side
 from crosswave.kernels.gemm.loaders import Tiles
-from crosswave.kernels.gemm.matrices import Matrix, index_type
+from crosswave.kernels.gemm.matrices import LINE_BYTES, Matrix, index_type
 from crosswave.kernels.gemm.operands import Index, Operand
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, Tiling, zero_fragments
 from crosswave.kernels.gemm.streams import Chores, CopiedFeed, StagedFeed, Steps, Stream, can_copy, perform
 from crosswave.kernels.gemm.tiles import CHUNK_BYTES, operand_tiles
-from crosswave.kernels.gemm.writers import LINE_BYTES, LineWriter, fills_lines
+from crosswave.kernels.gemm.writers import LineWriter, fills_lines
 from crosswave.lang import amd
 from crosswave.launch import kernel
 from crosswave.targets import MatrixInstruction
@@ -51,7 +51,7 @@ _COMMON_SHAPES = {
     "mfma": [((256, 128), (4, 2), 1), ((128, 128), (2, 2), 2)],
     "wmma": [((128, 128), (4, 2), 2)],
 }
-# By the size of a sum. In these, sums take half of all the registers that a wave can have.
+# For plain matrices, by the size of a sum. Sums take half of all the registers that a wave can have.
 _LARGE_SHAPES = {
     ("mfma", 4): [((256, 256), (2, 2), 1)],
     ("mfma", 8): [((256, 128), (4, 2), 1), ((128, 128), (2, 2), 2)],
@@ -63,11 +63,10 @@ def schedules(instruction: MatrixInstruction, product: Product) -> list[Schedule
     family, dtype = instruction.family, product.dtype
     depth = LINE_BYTES // dtype.itemsize
     stages = 1 if 0 < product.sizes[3] <= depth else 2
-    shapes = {8: _SMALL_SHAPES, 16: _SMALL_SHAPES[1:]}.get(
-        dtype.itemsize, _COMMON_SHAPES[family] + _SMALL_SHAPES
-    )
+    by_size = {8: _SMALL_SHAPES, 16: _SMALL_SHAPES[1:]}
+    shapes = by_size.get(dtype.itemsize, _COMMON_SHAPES[family] + _SMALL_SHAPES)
     if stages > 1 and _is_plain(product):
-        shapes = _LARGE_SHAPES[family, instruction.accumulator.itemsize] + shapes
+        shapes = shapes + _LARGE_SHAPES[family, instruction.accumulator.itemsize]
     return [Schedule(family, dtype, *size, depth, waves, stages, groups) for size, waves, groups in shapes]
 
 
@@ -77,12 +76,8 @@ def _is_plain(product: Product) -> bool:
     def is_even(matrix: Matrix) -> bool:
         low, high = matrix.view.byte_span()
         is_whole = matrix.view.dtype == product.dtype and matrix.run() * product.dtype.itemsize == CHUNK_BYTES
-        return (
-            is_whole
-            and not matrix.limits
-            and len(matrix.axes[1]) == 1
-            and index_type(high - low) is np.uint32
-        )
+        is_narrow = index_type(high - low) is np.uint32
+        return is_whole and is_narrow and not matrix.limits and len(matrix.axes[1]) == 1
 
     is_real = product.dtype.kind != "c" and not product.shares_code
     return is_real and all(matrix.is_in_memory and is_even(matrix) for matrix in product.factors)
@@ -150,14 +145,15 @@ class _Wave:
 
     def operands(self, *halves: tuple[Fragments, ...]) -> tuple[Fragments, Fragments]:
         """From what `reads` gave."""
-        counts = (len(self._bundles(half)[0]) for half in range(len(halves)))
-        parts = tuple((read[:count], read[count:]) for read, count in zip(halves, counts, strict=True))
-        a, b = (
-            tuple(each for part in parts for bundle in part[side] for each in bundle) for side in range(2)
-        )
+        a: Fragments = ()
+        b: Fragments = ()
+        for half, read in enumerate(halves):
+            count = len(self._bundles(half)[0])
+            a += tuple(each for bundle in read[:count] for each in bundle)
+            b += tuple(each for bundle in read[count:] for each in bundle)
         return a, b
 
-    def products(self, operands: tuple[Fragments, Fragments], quarters: tuple[int, int] = (0, 4)) -> Chores:
+    def products(self, operands: tuple[Fragments, Fragments], quarters: tuple[int, int]) -> Chores:
         a, b = operands
         order = _product_order(*self.totals.shape, len(a[0]))
         start, stop = (len(order) * quarter // 4 for quarter in quarters)
@@ -242,7 +238,7 @@ def _in_blocks(reader: Reader, epilogue: TileEpilogue) -> Reader:
     return replace(reader, side=reader.side.in_blocks(reader.instruction.c, CHUNK_BYTES // epilogue.itemsize))
 
 
-def _suited_to(epilogue: TileEpilogue, a: Reader, b: Reader, room: int) -> tuple[Reader, Reader, bool]:
+def _suited_to(epilogue: TileEpilogue, a: Reader, b: Reader, loop_bytes: int) -> tuple[Reader, Reader, bool]:
     """Readers whose sums lie as the outputs want them, and whether b is to be the instruction's left operand.
 
     A lane's sums are neighbours along the left operand's side, and lanes are neighbours along the other.
@@ -253,9 +249,11 @@ def _suited_to(epilogue: TileEpilogue, a: Reader, b: Reader, room: int) -> tuple
     b = _in_blocks(b, epilogue) if is_swapped else replace(b, side=b.side._replace(spread=spread))
     if staged:
         # The narrowest strip of the results must fit.
-        fitting = room // (a.side.length * b.side.waves * SIDE * epilogue.itemsize)
+        fitting = max(loop_bytes, _STAGING_BYTES) // (a.side.length * b.side.waves * SIDE * epilogue.itemsize)
         b = replace(b, side=b.side._replace(spread=min(b.side.spread, 1 << max(fitting.bit_length() - 1, 0))))
-    return _in_blocks(a, epilogue) if staged and not is_swapped else a, b, is_swapped
+    if staged and not is_swapped:
+        a = _in_blocks(a, epilogue)
+    return a, b, is_swapped
 
 
 @kernel
@@ -274,14 +272,11 @@ def mfma_wmma_gemm(
     wave_row, wave_column = divmod(cw.wave_id(), schedule.waves[1])
     a_reader = _reader(unit, a, Side(schedule.rows, schedule.waves[0]), wave_row, is_copied)
     b_reader = _reader(unit, b, Side(schedule.columns, schedule.waves[1]), wave_column, is_copied)
-    a_reader, b_reader, is_swapped = _suited_to(
-        epilogue, a_reader, b_reader, max(size * dtype.itemsize, _STAGING_BYTES)
-    )
+    a_reader, b_reader, is_swapped = _suited_to(epilogue, a_reader, b_reader, size * dtype.itemsize)
     sums = unit.instruction.c.transposed() if is_swapped else unit.instruction.c
     arrangement = fragments.arrange(sums, a_reader.side, b_reader.side)
-    memory, writer = LineWriter.with_memory(
-        dtype, size, arrangement.layout, epilogue, 0 if is_swapped else b_reader.side.spread
-    )
+    spread = 0 if is_swapped else b_reader.side.spread
+    memory, writer = LineWriter.with_memory(dtype, size, arrangement.layout, epilogue, spread)
 
     tile = tiling.own_tile(schedule)
     steps = Steps.of(tiling, tile, schedule)

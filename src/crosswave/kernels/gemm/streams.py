@@ -53,7 +53,7 @@ class _Address(NamedTuple):
     enabled: Any = True
 
 
-def is_buffer(operand: Operand) -> bool:
+def _is_buffer(operand: Operand) -> bool:
     return operand.is_in_memory and operand.origin[0].dtype == np.uint32 and operand.data.dtype != np.bool_
 
 
@@ -61,7 +61,7 @@ def can_copy(operand: Operand, dtype: DType) -> bool:
     """Whether it can go straight to LDS."""
     is_whole = operand.is_aligned and operand.spacing == 1 and operand.run * dtype.itemsize == CHUNK_BYTES
     has_copies = "direct_to_shared" in cw.target().features
-    return has_copies and is_whole and is_buffer(operand) and operand.data.dtype == dtype
+    return has_copies and is_whole and _is_buffer(operand) and operand.data.dtype == dtype
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Stream:
     def _is_even(self) -> bool:
         """Whether each step moves every address as far."""
         operand = self.loader.operand
-        return is_buffer(operand) and not operand.limits and len(operand.axes[1].digits) == 1
+        return _is_buffer(operand) and not operand.limits and len(operand.axes[1].digits) == 1
 
     def _depth(self, step: Any) -> Any:
         steps, end = self.steps, self.loader.operand.axes[1].length
@@ -116,9 +116,8 @@ class Stream:
 
     def stores(self, tile: SharedTile, runs: tuple[Any, ...]) -> Chores:
         lines = self.loader.share.lines
-        return self.loader.stores_of(
-            tile, tuple(runs[first : first + lines] for first in range(0, len(runs), lines))
-        )
+        blocks = tuple(runs[first : first + lines] for first in range(0, len(runs), lines))
+        return self.loader.stores_of(tile, blocks)
 
     def copies(self, tile: SharedTile, step: Any) -> Chores:
         """A wave's chunks land side by side, so the swizzle is in the choice of which each lane fetches."""
@@ -152,10 +151,8 @@ class StagedFeed:
 
     def stores(self, fetched: tuple[Any, ...]) -> Chores:
         amd.wait_for("global_load")
-        a, b = self.streams
-        return a.stores(self.tiles[0], fetched[: a.loader.loads]) + b.stores(
-            self.tiles[1], fetched[a.loader.loads :]
-        )
+        (a, b), count = self.streams, self.streams[0].loader.loads
+        return a.stores(self.tiles[0], fetched[:count]) + b.stores(self.tiles[1], fetched[count:])
 
     def begin(self) -> tuple[Any, ...]:
         """Start on the ragged tile and the first whole one. Gives what `stores` will need."""

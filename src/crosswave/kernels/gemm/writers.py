@@ -8,13 +8,12 @@ import crosswave.lang as cw
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.epilogue import Strip, TileEpilogue, group_memory
 from crosswave.kernels.gemm.fragments import SIDE
+from crosswave.kernels.gemm.matrices import LINE_BYTES
 from crosswave.kernels.gemm.operands import Index, Operand, shifted
 from crosswave.kernels.gemm.swizzles import CHUNK_BYTES, Access
 from crosswave.kernels.gemm.tiles import divide_tile, step_along
 from crosswave.lang import amd
 from crosswave.targets import Layout
-
-LINE_BYTES = 128
 
 
 def fills_lines(output: Operand, spread: int) -> bool:
@@ -96,9 +95,8 @@ class LineWriter:
             # Inside the matrix no store needs a mask, and all lanes move alike from one store to the next.
             first, zero = output.locate(start)[0], output.locate((0, 0))[0]
             for place, elements in zip(places, values, strict=True):
-                cw.store_vector(
-                    output.data, first + (output.locate(place)[0] - zero), elements, aligned=output.is_aligned
-                )
+                offset = first + (output.locate(place)[0] - zero)
+                cw.store_vector(output.data, offset, elements, aligned=output.is_aligned)
         else:
             for place, elements in zip(places, values, strict=True):
                 output.store(shifted(start, place), elements)
