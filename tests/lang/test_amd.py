@@ -71,3 +71,19 @@ def attempt(x, mistake: cw.constexpr):
 def test_a_mistake(target, mistake, message):
     with pytest.raises(cw.CompileError, match=message):
         attempt.compile(np.zeros(64, np.float16), mistake, target=target)
+
+
+@cw.kernel
+def narrow_a_kept_product(out, x):
+    kept = cw.private(1, cw.float32)
+    kept[0] = x[0] + x[1]
+    kept[0] *= x[0]
+    out[0] = kept[0]
+
+
+@pytest.mark.parametrize("chip", ["gfx942", "gfx1100"])
+def test_a_product_that_has_been_kept_still_has_the_sign_of_its_zero(chip):
+    x = cw.array(np.float32([0, -1]), device=f"sim:{chip}")
+    out = cw.ones(1, cw.float16, device=x.device)
+    narrow_a_kept_product(out, x, ndrange=1)
+    assert out.numpy().view(np.uint16)[0] == 0x8000
