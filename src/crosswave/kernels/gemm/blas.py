@@ -10,6 +10,9 @@ _SMALLEST = 16**3
 """Below this many multiplications in each matrix product, calling BLAS costs more than it saves."""
 _SMALLEST_SHARING = 128**3
 """The same, where BLAS would pack one operand again for each matrix of the other."""
+_LONG = 2**30
+"""From this many multiplications in all, the engine is worth compiling for the products that it does better."""
+_NARROWEST_SIDE, _SHALLOW = 64, 128
 
 
 def as_matrices(a: View, b: View, result: View) -> tuple[View, View, View] | None:
@@ -24,6 +27,10 @@ def as_matrices(a: View, b: View, result: View) -> tuple[View, View, View] | Non
     looped = [each for each in (*contraction.rows, *contraction.columns) if each not in (row, column)]
     batch = [*contraction.batch, *looped]
     if volume([row, column, depth]) < (_SMALLEST_SHARING if looped else _SMALLEST) or len(batch) > _MOST_AXES:
+        return None
+    # The engine packs a shared operand once for a whole tile, and writes a result that BLAS would first clear.
+    suits_engine = min(row.length, column.length) >= _NARROWEST_SIDE and (looped or depth.length <= _SHALLOW)
+    if suits_engine and volume([*batch, row, column, depth]) >= _LONG:
         return None
     views = []
     for array, sides in ((RESULT, (row, column)), (LEFT, (row, depth)), (RIGHT, (depth, column))):

@@ -72,11 +72,12 @@ entry:
   %available = sub i64 %threads, 1
   %helpers.wide = call i64 @llvm.umin.i64(i64 %useful, i64 %available)
   %helpers = trunc i64 %helpers.wide to i32
-  ; Many chunks even out groups of unequal cost and helpers that come late, but a tiny one is not worth claiming.
+  ; Many chunks even out groups of unequal cost and helpers that come late, but to take over a short one
+  ; costs more than to wait for it, since its data is in another core's cache.
   %chunks = mul i64 %threads, 16
   %even = udiv i64 %groups, %chunks
-  %half = lshr i64 %portion, 1
-  %least = add i64 %half, 1
+  %portions = mul i64 %portion, 4
+  %least = sub i64 %portions, 3
   %chunk = call i64 @llvm.umax.i64(i64 %even, i64 %least)
   ; Each launch can fill every core, so those of other threads lose nothing by waiting.
   %turn = getelementptr %Pool, ptr %pool, i32 0, i32 0, i32 1
