@@ -26,14 +26,17 @@ _GROUP = 256
 _SIDE = 16
 _BLOCK_GROUP = (32, 8)
 _TILE_GROUP = (8, 32)
+# Each takes a tile of shared memory.
 _MOST_TURNED = 3
 _LONG_SPAN = 256
 _SECTOR_BYTES = 32
 _SHORTEST_TILED = 24
+# Of the blocks that whole groups would cover.
 _LEAST_USEFUL_SHARE = 0.7
 _SPREAD = 4
 # Fewer elements than this cannot fill a GPU even at one for each work-item, and do not repay a longer kernel.
 _LARGE = 1 << 16
+# This many fill it even at two vectors for each.
 _HUGE = 1 << 19
 
 
@@ -61,9 +64,8 @@ def plan_elementwise(
     if outputs[0].size == 0:
         return ()
     views = fewest_axes([*outputs, *inputs], range(outputs[0].ndim))
-    choice = (
-        _choose_for_cpu(views, target) if target.backend == "cpu" else _choose_for_gpu(views, len(outputs))
-    )
+    is_cpu = target.backend == "cpu"
+    choice = _choose_for_cpu(views, target) if is_cpu else _choose_for_gpu(views, len(outputs))
     outputs, inputs = tuple(choice.views[: len(outputs)]), tuple(choice.views[len(outputs) :])
     work = Work(function, outputs, inputs, tuple(scalars), tuple(view.strides[-1] == 0 for view in inputs))
     shape = choice.shape or outputs[0].shape

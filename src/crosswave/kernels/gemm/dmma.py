@@ -63,7 +63,7 @@ _SHALLOW_SHAPES = ((32, 128, 8, (1, 4), 4, 4), (128, 32, 8, (4, 1), 4, 4), (32, 
 
 
 def schedules(dtype: DType, depth: int, target: Target) -> list[Schedule]:
-    """None, for a type or a chip that this loop does not suit."""
+    """The list is empty for a type or a chip that this loop does not suit."""
     instruction = target.matrix_instruction(FLOAT64)
     if dtype not in _SHAPES or instruction is None or instruction.family != "mma.sync":
         return []
@@ -114,6 +114,7 @@ class _Multiplier:
     schedule: Schedule
 
     def read(self, tiles: Tiles, side: int, number: int, depth: int) -> Any:
+        """Side 0 is the left operand, and 1 the right."""
         instruction, waves = self.unit.instruction, self.schedule.waves
         fragment = instruction.b.transposed() if side else instruction.a
         wave = divmod(cw.local_id(0) // cw.wave_size(), waves[1])[side]
@@ -138,9 +139,8 @@ class _Multiplier:
         next_rights: tuple[Any, ...] = ()
         for row, narrow in enumerate(fragments[0]):
             if not _is_crowded(self.schedule):
-                next_rights += tuple(
-                    self.read(tiles, 1, each, depth) for each in _part(range(across), row, down)
-                )
+                numbers = _part(range(across), row, down)
+                next_rights += tuple(self.read(tiles, 1, each, depth) for each in numbers)
             left = narrow.astype(unit.dtype)
             for column, right in enumerate(rights):
                 totals[row, column] = unit.multiply(left, right, totals[row, column])
@@ -172,7 +172,7 @@ def dmma_gemm(
     unit = cw.matrix_unit(_widened(schedule.dtype))
     stages = schedule.stages
     layout = tile_layout(unit.instruction.c, schedule)
-    memory, writer = group_memory(schedule.dtype, stages * schedule.stage_elements, layout, epilogue)
+    memory, staged = group_memory(schedule.dtype, stages * schedule.stage_elements, layout, epilogue)
     ring = memory.view(schedule.dtype, (stages, schedule.stage_elements))
     swizzles = _swizzle(a, schedule.dtype), _swizzle(b, schedule.dtype)
 
@@ -193,6 +193,7 @@ def dmma_gemm(
     multiplier = _Multiplier(unit, zero_fragments(unit, schedule), schedule)
     turns = schedule.depth // unit.k
     is_asynchronous = feed.a.is_asynchronous and feed.b.is_asynchronous
+    # Asynchronous copies are dealt out among the products of every turn but the last.
     mingles = is_asynchronous and turns > 1 and not _is_crowded(schedule)
     # Without a branch, which would part them from the products, copies run on for a few steps past the end.
     stops_copying = is_asynchronous and _is_crowded(schedule)
@@ -219,8 +220,6 @@ def dmma_gemm(
     nvidia.wait_for_copies()
     # Four lanes' pairs of sums are whole sectors already.
     is_wide = all(each.run >= 2 and each.grain.itemsize >= 4 for each in epilogue.outputs)
-    is_direct = epilogue.lies_in_rows and is_wide
+    writer = DirectWriter(schedule.columns) if epilogue.lies_in_rows and is_wide else staged
     sums = _rounded(multiplier.totals, layout.slot_count, schedule.dtype)
-    epilogue.finish(
-        sums, layout, cw.local_id(0), tile, DirectWriter(schedule.columns) if is_direct else writer
-    )
+    epilogue.finish(sums, layout, cw.local_id(0), tile, writer)

@@ -60,7 +60,10 @@ def _nothing(*values: Any) -> tuple[()]:
 def _walk(
     problem: Problem, rows: Rows, number: int, known: tuple[Any, ...], held: Any, stores: bool
 ) -> tuple[State, ...]:
-    """This work-item's state for each of its rows, and within that for each operator."""
+    """This work-item's state for each of its rows, and within that for each operator of the pass of this number.
+
+    A walk after the last pass only stores.
+    """
     tile = rows.tile
     current = problem.passes[number] if number < len(problem.passes) else Pass(_nothing, ())
     operators = current.operators * tile.height
