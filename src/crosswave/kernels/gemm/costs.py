@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from crosswave.dtypes import PARTS, DType
-from crosswave.kernels.gemm import wgmma_schedules
+from crosswave.kernels.gemm import dmma, wgmma_schedules
 from crosswave.kernels.gemm.matrices import LINE_BYTES, SECTOR_BYTES, WIDEST_ACCESS, Matrix
 from crosswave.kernels.gemm.problem import Product
 from crosswave.kernels.gemm.schedule import Schedule, covering
@@ -148,7 +148,9 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     loaded = of_a + of_b / schedule.cluster
     loop = _LOOPS[schedule.family]
     bare_load = loop.bare_loads[schedule.dtype.itemsize >= 4]
-    step = max(loop.multiply * area + loop.load * loaded, bare_load * loaded)
+    # A crowded loop leaves its pauses for the other groups to fill, and they miss some.
+    pauses = area // 16 if schedule.family == "dmma" and dmma.is_crowded(schedule) else 0
+    step = max(loop.multiply * area + pauses + loop.load * loaded, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
     finish *= _store_awkwardness(product.outputs[0], min(columns, loop.widest_strip))
     once = _CLUSTER_COST if schedule.cluster > 1 else 0

@@ -82,7 +82,7 @@ def _widened(dtype: DType) -> DType:
     return COMPLEX128 if dtype.kind == "c" else FLOAT64
 
 
-def _is_crowded(schedule: Schedule) -> bool:
+def is_crowded(schedule: Schedule) -> bool:
     """Whether there are other groups to fill a wave's pauses, and too few registers to avoid them."""
     return schedule.occupancy > 2
 
@@ -138,7 +138,7 @@ class _Multiplier:
         next_lefts: tuple[Any, ...] = ()
         next_rights: tuple[Any, ...] = ()
         for row, narrow in enumerate(fragments[0]):
-            if not _is_crowded(self.schedule):
+            if not is_crowded(self.schedule):
                 numbers = _part(range(across), row, down)
                 next_rights += tuple(self.read(tiles, 1, each, depth) for each in numbers)
             left = narrow.astype(unit.dtype)
@@ -147,7 +147,7 @@ class _Multiplier:
             next_lefts += (self.read(tiles, 0, row, depth),)
             for copy in _part(copies, row, down):
                 copy()
-        if _is_crowded(self.schedule):
+        if is_crowded(self.schedule):
             next_rights = tuple(self.read(tiles, 1, each, depth) for each in range(across))
         return next_lefts, next_rights
 
@@ -194,9 +194,9 @@ def dmma_gemm(
     turns = schedule.depth // unit.k
     is_asynchronous = feed.a.is_asynchronous and feed.b.is_asynchronous
     # Asynchronous copies are dealt out among the products of every turn but the last.
-    mingles = is_asynchronous and turns > 1 and not _is_crowded(schedule)
+    mingles = is_asynchronous and turns > 1 and not is_crowded(schedule)
     # Without a branch, which would part them from the products, copies run on for a few steps past the end.
-    stops_copying = is_asynchronous and _is_crowded(schedule)
+    stops_copying = is_asynchronous and is_crowded(schedule)
     reading, writing = np.uint32(0), np.uint32(stages - 1)
     wait_for_stage()
     fragments = multiplier.first_fragments(tiles(reading))
