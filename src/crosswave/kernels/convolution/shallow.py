@@ -36,6 +36,8 @@ _MOST_SUMS = 16
 _OCCUPANCY = 3
 _RUN = 8
 _MOST_CHANNELS = 16
+_SHORTEST_SIDE = 4
+"""Of the result. With less, a rectangle would be nearly empty."""
 _MOST_FILTER_BYTES = 32 * 1024
 _MOST_STAGED = 48
 """Elements of the image for each thread, which holds the next tile's in registers."""
@@ -320,6 +322,7 @@ def is_shallow(problem: Convolution, epilogue: Epilogue, target: Target) -> bool
     return (
         problem.channels <= _MOST_CHANNELS
         and problem.windows[1].dilation == 1
+        and min(window.steps for window in problem.windows) >= _SHORTEST_SIDE
         and (stores_vectors or problem.channels % 2 == 1)
         and shape.filter_bytes <= _MOST_FILTER_BYTES
         and rows // shape.teams * covering(width, shape.team) <= _MOST_STAGED
