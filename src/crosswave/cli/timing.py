@@ -33,7 +33,7 @@ def queued(call: Call, count: int, device: Device) -> Batch:
     return run
 
 
-def replayed(call: Call, count: int, torch: Any) -> Batch:
+def replayed_by_torch(call: Call, count: int, torch: Any) -> Batch:
     """Replays of a graph of PyTorch's, which leave Python out. Each call in it writes to memory of its own."""
     graph = torch.cuda.CUDAGraph()
     # A capture that fails does not put the stream back.
@@ -52,7 +52,7 @@ def replayed(call: Call, count: int, torch: Any) -> Batch:
     return run
 
 
-def replayed_without_torch(call: Call, count: int, device: Device) -> Batch:
+def replayed(call: Call, count: int, device: Device) -> Batch:
     """The same with a graph of Crosswave's, which cannot hold PyTorch's allocations."""
     with device.capture() as graph:
         results = [call(number, device.current_stream()) for number in range(count)]

@@ -101,8 +101,8 @@ class Bench:
         if self.on_cpu:
             return timing.queued(call, count, self.device)
         if self.torch and not is_ours:
-            return timing.replayed(call, count, self.torch)
-        return timing.replayed_without_torch(call, count, self.device)
+            return timing.replayed_by_torch(call, count, self.torch)
+        return timing.replayed(call, count, self.device)
 
     def release_memory(self) -> None:
         """Neither library can ask for what the other has cached."""
