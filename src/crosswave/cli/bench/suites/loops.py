@@ -23,6 +23,13 @@ def _sweep(out: Any, x: Any, point: Any) -> None:
     out[index] = point(x, *index)
 
 
+@cw.kernel
+def _guarded_sweep(out: Any, x: Any, point: Any) -> None:
+    i, j = cw.global_id(0), cw.global_id(1)
+    if 0 < i < x.shape[0] - 1 and 0 < j < x.shape[1] - 1:
+        out[i, j] = point(x, i, j)
+
+
 def _numba_loop(numba: Any, function: Callable[..., Any], rank: int) -> Callable[..., None]:
     inlined, prange = numba.njit(function, inline="always"), numba.prange
 
@@ -59,6 +66,8 @@ class _Loop(NamedTuple):
     function: Callable[..., Any]
     """Of two numbers or, for a stencil, of an array and an index."""
     shape: tuple[int, ...]
+    is_guarded: bool = False
+    """The kernel covers the edges too, and tests for them. Numba's loop leaves them out."""
 
 
 _LOOPS = {
@@ -67,6 +76,8 @@ _LOOPS = {
     "triad, 2^16": _Loop("streaming", lambda x, y: x + x * y, (1 << 16,)),
     "five points, 4096^2": _Loop("stencil", _five_points, (4096,) * 2),
     "five points, 500^2": _Loop("stencil", _five_points, (500,) * 2),
+    "five points, guarded, 4096^2": _Loop("stencil", _five_points, (4096,) * 2, is_guarded=True),
+    "five points, guarded, 500^2": _Loop("stencil", _five_points, (500,) * 2, is_guarded=True),
     "seven points, 256^3": _Loop("stencil", _seven_points, (256,) * 3),
     "exp, 2^20": _Loop("transcendental", lambda x, y: np.exp(x), (1 << 20,)),
     "sin and log, 2^20": _Loop("transcendental", lambda x, y: np.sin(x) * np.log(abs(y)), (1 << 20,)),
@@ -91,7 +102,10 @@ def contest(bench: Bench, loop: _Loop, dtype: str) -> Contest:
         checked: Any = slice(None, None, 7)
         expected = loop.function(*(each[checked].astype(np.float64) for each in inputs))
     else:
-        ours = partial(_sweep, out, *inputs, loop.function, ndrange=tuple(size - 2 for size in loop.shape))
+        kernel, margin = (_guarded_sweep, 0) if loop.is_guarded else (_sweep, 2)
+        ours = partial(
+            kernel, out, *inputs, loop.function, ndrange=tuple(size - margin for size in loop.shape)
+        )
         checked = np.ix_(*(np.arange(size - 2, 0, -7) for size in loop.shape))
         expected = loop.function(inputs[0].astype(np.float64), *checked)
     ours()
