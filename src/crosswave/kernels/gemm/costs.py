@@ -22,20 +22,26 @@ class _Loop(NamedTuple):
     """For an operand's element, where there is enough arithmetic to hide most of its journey to shared memory."""
     bare_loads: tuple[int, int] = (56, 20)
     """The same where loading is the bottleneck: for types under 32 bits, and for the wider, slower ones."""
+    idle_loss: float = 1
+    """How much of what a last round leaves idle is lost. Where power is the limit, the busy ones run faster."""
     minds_alignment: bool = False
     widest_strip: int = 256
     """Of the columns that its epilogue regroups at once."""
+    scattering: int = 1
+    """How many times longer its epilogue takes where a tile does not follow the result's lines."""
 
 
 _AMD_FAMILIES = "mfma", "wmma"
 _LOOPS = {
-    "wgmma": _Loop(bare_loads=(70, 70), minds_alignment=True, widest_strip=128),
-    "mma.sync": _Loop(multiply=2, bare_loads=(70, 70), minds_alignment=True),
+    "wgmma": _Loop(
+        load=12, idle_loss=0.75, bare_loads=(70, 70), minds_alignment=True, widest_strip=128, scattering=30
+    ),
+    "mma.sync": _Loop(multiply=2, bare_loads=(70, 70), minds_alignment=True, scattering=30),
     "dmma": _Loop(load=5, bare_loads=(15, 15)),
     "fma": _Loop(),
     "packed": _Loop(),
     # Not fitted: AMD's matrix cores multiply about so many times faster than their caches fill.
-    **dict.fromkeys(_AMD_FAMILIES, _Loop(load=32)),
+    **dict.fromkeys(_AMD_FAMILIES, _Loop(load=32, idle_loss=0.5)),
 }
 
 # How many times longer a load takes than one by the copy engine from a long, aligned line.
@@ -52,7 +58,7 @@ _TILE_COSTS = {"dmma": 50_000}
 """Of finding a tile's place and filling the ring, however small it is."""
 _SECOND_PASS_COST = 512
 """Of storing a partial sum and reading it back."""
-_CLUSTER_COST = 3_000_000
+_CLUSTER_COST = 4_000_000
 """Of waiting for the rest of a cluster at the start and the end."""
 
 _SHORTEST_SPLIT, _SHORTEST_PART = 2048, 512
@@ -94,7 +100,10 @@ def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
     )
 
 
-def _store_awkwardness(output: Matrix, columns: int) -> float:
+def _store_awkwardness(output: Matrix, columns: int, loop: _Loop) -> float:
+    columns = min(columns, loop.widest_strip)
+    if all(abs(axis[-1].step) > 1 for axis in output.axes if axis) and output.spacing == 1:
+        return loop.scattering
     if output.piece:  # Those at a tile's edges are cut.
         return 1 + 3 * output.piece / columns
     piece = max(columns // output.spacing, 1) * output.view.dtype.itemsize
@@ -129,10 +138,9 @@ def _loaded_lines(schedule: Schedule, product: Product, rows: int, columns: int)
 
 def _rounds(schedule: Schedule, tiles: int, multiprocessors: int) -> float:
     places = max(multiprocessors // schedule.cluster, 1)
-    if schedule.family in _AMD_FAMILIES and tiles > places:
-        # Power and bandwidth limit these chips, so what a last round leaves idle is only partly lost.
-        return (covering(tiles, places) + tiles / places) / 2
-    return covering(tiles, places)
+    rounds = covering(tiles, places)
+    idle = rounds - tiles / places if rounds > 1 else 0
+    return rounds - idle * (1 - _LOOPS[schedule.family].idle_loss)
 
 
 def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
@@ -152,7 +160,7 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     pauses = area // 16 if schedule.family == "dmma" and dmma.is_crowded(schedule) else 0
     step = max(loop.multiply * area + pauses + loop.load * loaded, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
-    finish *= _store_awkwardness(product.outputs[0], min(columns, loop.widest_strip))
+    finish *= _store_awkwardness(product.outputs[0], columns, loop)
     once = _CLUSTER_COST if schedule.cluster > 1 else 0
     if parts > 1:
         finish += _SECOND_PASS_COST

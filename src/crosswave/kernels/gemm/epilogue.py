@@ -1,7 +1,6 @@
 """What happens to a tile's sums: the fused function, then a store for each result."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -55,12 +54,12 @@ class TileEpilogue:
         inputs = inputs or self.inputs_of(layout, thread, tile)
         outputs = tuple(operand.at_batch(tile.layer) for operand in self.outputs)
         origin, width = layout.thread_origin(thread), self._width(layout)
-        for number, (slots, places) in enumerate(_strips(layout, writer.columns, width)):
-            start = tile.row, tile.column + number * writer.columns
+        for number, (span, slots, places) in enumerate(_strips(layout, writer.columns, width)):
+            start = tile.row, tile.column + span.start
             results = tuple(self._apply(cw.load_vector(totals, slot, width), slot, inputs) for slot in slots)
             for which, values in enumerate(zip(*results, strict=True)):
                 turn = number * len(outputs) + which
-                strip = Strip(which, turn, start, origin, places, values, self.piece)
+                strip = Strip(which, turn, start, len(span), origin, places, values, self.piece)
                 writer.write(strip, outputs[which])
 
     def _apply(self, sums: Any, slot: int, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -71,16 +70,31 @@ class TileEpilogue:
         return tuple(cw.vector(*values).astype(output.data.dtype) for output, values in pairs)
 
 
+def _power_of_two_within(count: int) -> int:
+    return 1 << count.bit_length() - 1
+
+
+@functools.cache
+def strip_spans(columns: int, widest: int) -> tuple[range, ...]:
+    """A tile's columns, in the widest strips and then in powers of two."""
+    spans, start = [], 0
+    while start < columns:
+        width = widest if start + widest <= columns else _power_of_two_within(columns - start)
+        spans.append(range(start, start + width))
+        start += width
+    return tuple(spans)
+
+
 @functools.cache
 def _strips(
-    layout: Layout, columns: int, width: int
-) -> tuple[tuple[tuple[int, ...], tuple[Index, ...]], ...]:
-    """For each strip, the slots at which its runs start, and their places in it."""
+    layout: Layout, widest: int, run: int
+) -> tuple[tuple[range, tuple[int, ...], tuple[Index, ...]], ...]:
+    """For each strip, its columns, the slots at which its runs start, and their places in it."""
     offsets = slot_offsets(layout)
     strips = []
-    for start in range(0, layout.shape[1], columns):
-        slots = [slot for slot in range(0, len(offsets), width) if 0 <= offsets[slot][1] - start < columns]
-        strips.append((tuple(slots), tuple(shifted(offsets[slot], (0, -start)) for slot in slots)))
+    for span in strip_spans(layout.shape[1], widest):
+        slots = tuple(slot for slot in range(0, len(offsets), run) if offsets[slot][1] in span)
+        strips.append((span, slots, tuple(shifted(offsets[slot], (0, -span.start)) for slot in slots)))
     return tuple(strips)
 
 
@@ -92,6 +106,7 @@ class Strip:
     turn: int
     """How many strips, of any output, the tile has already written."""
     corner: Index
+    columns: int
     origin: Index
     """The thread's, in the strip. Its `places` count from there."""
     places: tuple[Index, ...]
@@ -155,11 +170,11 @@ class StagedWriter:
         fitting = staging.size // (staging.rows * epilogue.itemsize)
         if epilogue.piece and tile_columns <= fitting and tile_columns % 64 == 0:
             return cls(staging, tile_columns)
-        return cls(staging, math.gcd(tile_columns, 1 << fitting.bit_length() - 1))
+        return cls(staging, _power_of_two_within(min(tile_columns, fitting)))
 
     def write(self, strip: Strip, output: Operand) -> None:
         staging = self.staging
-        tile = staging.tile(output, self.columns)
+        tile = staging.tile(output, strip.columns)
         staging.barrier()  # The memory's last readers are done.
         strip.stage(tile)
         staging.barrier()
@@ -187,9 +202,9 @@ class StagedWriter:
         skipped = int(strip.corner[1] % strip.piece)
         for first in cw.unroll(range(0, rows * runs, threads)):
             row, run = divmod(first + self.staging.thread, runs)
-            for start in range(-skipped, self.columns, strip.piece):
+            for start in range(-skipped, strip.columns, strip.piece):
                 column = start + run * output.run
-                if row < rows and 0 <= column < self.columns:
+                if row < rows and 0 <= column < strip.columns:
                     place = np.uint32(row), np.uint32(column)
                     output.store(shifted(strip.corner, place), tile.load(place, output.run))
 

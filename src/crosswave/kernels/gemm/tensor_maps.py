@@ -1,6 +1,6 @@
 """Operands and outputs that Hopper's copy engine moves, a whole tile for each instruction."""
 
-import math
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -8,12 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 
 import crosswave.lang as cw
-from crosswave.kernels.gemm.epilogue import Staging, Strip
+from crosswave.kernels.gemm.epilogue import Staging, Strip, strip_spans
 from crosswave.kernels.gemm.matrices import Matrix, length_of
 from crosswave.kernels.gemm.operands import Index, Operand, shifted
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES, CHUNK_BYTES, SharedTile, step_along
 from crosswave.lang import nvidia
 from crosswave.launch import TensorMap
+
+_MOST_STORE_MAPS = 12
+"""More would crowd a kernel's parameters."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,23 @@ class MappedOperand:
         return batch * self.batch_step, index[1 - self.along], index[self.along]
 
 
+@functools.cache
+def _strip_widths(columns: int, itemsize: int) -> tuple[int, ...]:
+    """Without repeats. A strip's lines are no longer than a swizzle."""
+    return tuple(dict.fromkeys(len(span) for span in strip_spans(columns, BANK_ROW_BYTES // itemsize)))
+
+
 def map_outputs(outputs: Sequence[Matrix], rows: int, columns: int) -> tuple[MappedOperand, ...]:
-    """For stores of such tiles in strips, or nothing unless the copy engine can store every output."""
+    """For such tiles: all the outputs, once for each width of strip. Nothing unless the copy engine can store all."""
     itemsizes = {matrix.view.dtype.itemsize for matrix in outputs}
     # Lines that end inside a 16-byte chunk are left to ordinary stores, which are exact to the element.
     ragged = any(matrix.shape[matrix.along] * matrix.view.dtype.itemsize % CHUNK_BYTES for matrix in outputs)
     if ragged or not itemsizes <= {2, 4} or not all(map(MappedOperand.can_address, outputs)):
         return ()
-    strip = rows, math.gcd(columns, BANK_ROW_BYTES // max(itemsizes))
-    return tuple(MappedOperand.of(matrix, strip) for matrix in outputs)
+    widths = _strip_widths(columns, max(itemsizes))
+    if len(widths) * len(outputs) > _MOST_STORE_MAPS:
+        return ()
+    return tuple(MappedOperand.of(matrix, (rows, width)) for width in widths for matrix in outputs)
 
 
 @dataclass(frozen=True)
@@ -90,28 +101,31 @@ class MappedWriter:
     """Hands strips to the copy engine, so that the last ones drain while the next tile is multiplied."""
 
     stores: tuple[MappedOperand, ...]
+    """From `map_outputs`."""
     batch: Any
     staging: Staging
     tile_columns: int
 
     @property
     def columns(self) -> int:
-        return math.gcd(self.tile_columns, BANK_ROW_BYTES // self._itemsize)
+        return BANK_ROW_BYTES // self._itemsize
 
     @property
     def _itemsize(self) -> int:
         return max(store.tiles.dtype.itemsize for store in self.stores)
 
     def write(self, strip: Strip, output: Operand) -> None:
-        staging, store = self.staging, self.stores[strip.output]
-        room = staging.rows * self.columns * self._itemsize
+        staging, widths = self.staging, _strip_widths(self.tile_columns, self._itemsize)
+        outputs = len(self.stores) // len(widths)
+        store = self.stores[widths.index(strip.columns) * outputs + strip.output]
+        room = staging.rows * BANK_ROW_BYTES
         # Strips take turns among the buffers, and every tile starts on the first.
-        strips = self.tile_columns // self.columns * len(self.stores)
+        strips = len(strip_spans(self.tile_columns, self.columns)) * outputs
         buffers = min(staging.size // room, strips)
         previous = (
             range(strip.turn, strips, buffers)[-1] - strips if strip.turn < buffers else strip.turn - buffers
         )
-        tile = staging.tile(output, self.columns, start=strip.turn % buffers * room)
+        tile = staging.tile(output, strip.columns, start=strip.turn % buffers * room)
         if staging.thread == 0:
             nvidia.wait_for_stores(min(strip.turn - previous, buffers) - 1)
         staging.barrier()
