@@ -219,7 +219,8 @@ class Contraction:
             return sum(self._traffic(array) * _waste(piece, array == RESULT) for array, piece in pieces)
 
         # Without a stretch, the line stays whole and the other array is moved by single elements.
-        choices = [(stretch,) for stretch in (16, 8, 32, 4, 2) if first.length % stretch == 0] + [()]
+        choices: list[tuple[int, ...]] = [(each,) for each in (16, 8, 32, 4, 2) if first.length % each == 0]
+        choices.append(())
         stretch, run = math.gcd(first.length, 8), math.gcd(second.length, 8)
         if stretch * size < WIDEST_ACCESS and min(stretch, run) > 1:
             # Vectors need powers of two, but an odd factor can follow them and fill the sectors.
