@@ -82,7 +82,9 @@ def part_count(schedule: Schedule, product: Product, multiprocessors: int) -> in
     resident = 1 if schedule.family in _AMD_FAMILIES else schedule.occupancy
     vacant = multiprocessors // schedule.cluster * resident // _tile_count(schedule, product)
     parts = min(vacant, depth // _SHORTEST_PART)
-    return parts if parts > 1 and depth >= _SHORTEST_SPLIT else 1
+    if parts <= 1 or depth < _SHORTEST_SPLIT:
+        return 1
+    return min((1, parts), key=lambda each: _cost_in_parts(schedule, product, multiprocessors, each))
 
 
 def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
@@ -145,7 +147,10 @@ def _rounds(schedule: Schedule, tiles: int, multiprocessors: int) -> float:
 
 def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     """The busiest multiprocessor's time. Large tiles load less; small ones waste less at edges."""
-    parts = part_count(schedule, product, multiprocessors)
+    return _cost_in_parts(schedule, product, multiprocessors, part_count(schedule, product, multiprocessors))
+
+
+def _cost_in_parts(schedule: Schedule, product: Product, multiprocessors: int, parts: int) -> float:
     rounds = _rounds(schedule, parts * _tile_count(schedule, product), multiprocessors)
     rows, columns = schedule.rows, schedule.columns
     padded_depth = covering(product.sizes[3], parts * schedule.depth) * schedule.depth
@@ -164,7 +169,7 @@ def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     once = _CLUSTER_COST if schedule.cluster > 1 else 0
     if parts > 1:
         finish += _SECOND_PASS_COST
-        once += overhead(schedule.dtype, (), multiprocessors) // 2  # It starts early.
+        once += overhead(schedule.dtype, (), multiprocessors)
     return rounds * (padded_depth * step + finish * area + _TILE_COSTS.get(schedule.family, 0)) + once
 
 
