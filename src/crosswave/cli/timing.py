@@ -70,8 +70,10 @@ def replayed(call: Call, count: int, device: Device) -> Batch:
 def median_seconds(batches: Sequence[Batch], rounds: Rounds) -> list[float]:
     """Contenders take turns, each for long enough that the clock settles to its power draw."""
     samples: list[list[float]] = [[] for _ in batches]
-    for _ in range(rounds.number):
-        for batch, seconds in zip(batches, samples, strict=True):
+    order = list(zip(batches, samples, strict=True))
+    for number in range(rounds.number):
+        # Whoever goes first has the cooler chip.
+        for batch, seconds in reversed(order) if number % 2 else order:
             deadline = time.perf_counter() + rounds.seconds
             turn = [batch()]
             while time.perf_counter() < deadline:

@@ -14,8 +14,8 @@ from crosswave.cli.bench.figures import Figures, geometric_means, print_suite
 from crosswave.cli.bench.jobs import Bench, Contest, Job, Suite
 from crosswave.errors import ArgumentError
 
-_FULL = timing.Rounds(number=9, seconds=0.1)
-_QUICK = timing.Rounds(number=3, seconds=0.01)
+_FULL = timing.Rounds(number=8, seconds=0.1)
+_QUICK = timing.Rounds(number=4, seconds=0.01)
 
 # A batch must be long enough to time, and its results must not all fit in the cache.
 _BATCH_SECONDS = 2e-3
