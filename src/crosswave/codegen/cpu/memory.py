@@ -103,11 +103,11 @@ class Memory:
             wanted = values.held(condition)[0]
             return function.either(wanted, lambda: self._transfer(operation, mask), lambda: nothing)
         if self.uniformity.shape(operation.operands[1]) == IRREGULAR:
-            wanted, lanes = self.terms.of_conjunction(condition)
-            if wanted:
+            agreed, lanes = self.terms.of_conjunction(condition)
+            if agreed:
                 mask = function.restrict(mask, lanes)
                 return function.either(
-                    function.freeze(wanted), lambda: self._transfer(operation, mask), lambda: nothing
+                    function.freeze(agreed), lambda: self._transfer(operation, mask), lambda: nothing
                 )
         mask = function.restrict(mask, values.spread(condition)[0])
         if self.uniformity.is_uniform(operation.operands[1]):
