@@ -53,9 +53,14 @@ def _options(
     """One kernel or tensor program for AMD, NVIDIA and the CPU."""
 
 
+def _skip_last_collection() -> None:
+    """Python would search every object for garbage as it exits. Without that, Triton prints a list of leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
-    # Python would otherwise search every object for garbage as it exits.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     name, *arguments = sys.argv[1:] or [""]
     try:
         if name in _COMMANDS:

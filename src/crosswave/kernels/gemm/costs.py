@@ -41,7 +41,7 @@ _LOOPS = {
     "fma": _Loop(),
     "packed": _Loop(),
     # Not fitted: AMD's matrix cores multiply about so many times faster than their caches fill.
-    **dict.fromkeys(_AMD_FAMILIES, _Loop(load=32, idle_loss=0.5)),
+    **dict.fromkeys(_AMD_FAMILIES, _Loop(load=48, idle_loss=0.5)),
 }
 
 # How many times longer a load takes than one by the copy engine from a long, aligned line.

@@ -37,6 +37,8 @@ class Side(NamedTuple):
     """They take turns in it, with this many elements each."""
     pitch: int = 1
     """How far apart the instruction has the elements of a block."""
+    is_folded: bool = False
+    """Whether the first half of the fragments takes the even stretches, and the second the odd ones."""
 
     @property
     def fragments(self) -> int:
@@ -61,6 +63,9 @@ class Side(NamedTuple):
     def start(self, fragment: int) -> int:
         """Of the first wave's fragment."""
         turn, own = divmod(fragment, self.spread)
+        if self.is_folded:
+            half, turn = divmod(turn, max(self.fragments // self.spread // 2, 1))
+            turn = 2 * turn + half
         return turn * self.waves * self.stretch + own * self.block
 
 

@@ -228,7 +228,10 @@ def _reader(unit: Any, operand: Operand, side: Side, wave: Any, is_copied: bool)
     if is_across and unit.instruction.a.slot_count == 1:
         side = side._replace(spread=min(side.fragments, CHUNK_BYTES // unit.dtype.itemsize))
         return Reader(unit.instruction, unit.dtype, side, 0, wave)
-    return Reader(unit.instruction, unit.dtype, side, 0 if is_across and is_copied else 1, wave)
+    if is_across and is_copied:
+        # The swizzle gives neighbouring fragments different addresses, and each must be moved to the next stage.
+        return Reader(unit.instruction, unit.dtype, side._replace(is_folded=True), 0, wave)
+    return Reader(unit.instruction, unit.dtype, side, 1, wave)
 
 
 def _in_blocks(reader: Reader, epilogue: TileEpilogue) -> Reader:

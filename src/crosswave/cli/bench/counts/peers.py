@@ -63,7 +63,8 @@ def matmul_configurations(target: Target, dtype: DType) -> list[Configuration]:
     )
     sides = (16,) if dtype.itemsize == 8 else (16, 32)
     shapes = [*largest, ((128, 128), 4)]
-    return [Configuration((*tile, line), waves, side) for tile, waves in shapes for side in sides]
+    large = [Configuration((*tile, line), waves, side) for tile, waves in shapes for side in sides]
+    return [*large, Configuration((128, 128, line // 2), 8)]  # All the others spill if nothing is aligned.
 
 
 def attention_configurations(target: Target) -> list[Configuration]:
