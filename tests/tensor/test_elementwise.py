@@ -267,6 +267,14 @@ def test_vectors_stop_at_the_end_of_each_row(device, length):
     assert_same(x, host)
 
 
+@pytest.mark.parametrize("spare", [1, 6])
+def test_huge_arrays_are_updated_to_their_last_element_and_only_once(device, spare):
+    host = np.arange(2**19 + spare, dtype=np.int32)
+    (x,) = on(device, host)
+    x += 1
+    assert_same(x, host + 1)
+
+
 def test_aligned_arrays_move_sixteen_bytes_at_a_time():
     x = cw.empty((64, 64), cw.float16, "cpu")
     (launch,) = plan_for_target(cw.jit(lambda x, y: x + y), "sm_90", x, x[0]).launches

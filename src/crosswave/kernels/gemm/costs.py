@@ -24,6 +24,8 @@ class _Loop(NamedTuple):
     """The same where loading is the bottleneck: for types under 32 bits, and for the wider, slower ones."""
     idle_loss: float = 1
     """How much of what a last round leaves idle is lost. Where power is the limit, the busy ones run faster."""
+    tile: int = 0
+    """For finding a tile's place and filling the ring, however small it is."""
     minds_alignment: bool = False
     widest_strip: int = 256
     """Of the columns that its epilogue regroups at once."""
@@ -37,7 +39,7 @@ _LOOPS = {
         load=12, idle_loss=0.75, bare_loads=(70, 70), minds_alignment=True, widest_strip=128, scattering=30
     ),
     "mma.sync": _Loop(multiply=2, bare_loads=(70, 70), minds_alignment=True, scattering=30),
-    "dmma": _Loop(load=5, bare_loads=(15, 15)),
+    "dmma": _Loop(load=5, bare_loads=(15, 15), tile=50_000),
     "fma": _Loop(),
     "packed": _Loop(),
     # Not fitted: AMD's matrix cores multiply about so many times faster than their caches fill.
@@ -54,8 +56,6 @@ _EPILOGUE_COST = 48
 """Of finishing and storing a sum."""
 _EPILOGUE_WAIT = 96
 """Of the waiting that goes with that, which the other groups or teams on a multiprocessor can fill."""
-_TILE_COSTS = {"dmma": 50_000}
-"""Of finding a tile's place and filling the ring, however small it is."""
 _SECOND_PASS_COST = 512
 """Of storing a partial sum and reading it back."""
 _CLUSTER_COST = 4_000_000
@@ -162,7 +162,7 @@ def _cost_in_parts(schedule: Schedule, product: Product, multiprocessors: int, p
     loop = _LOOPS[schedule.family]
     bare_load = loop.bare_loads[schedule.dtype.itemsize >= 4]
     # A crowded loop leaves its pauses for the other groups to fill, and they miss some.
-    pauses = area // 16 if schedule.family == "dmma" and dmma.is_crowded(schedule) else 0
+    pauses = area // 12 if schedule.family == "dmma" and dmma.is_crowded(schedule) else 0
     step = max(loop.multiply * area + pauses + loop.load * loaded, bare_load * loaded)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
     finish *= _store_awkwardness(product.outputs[0], columns, loop)
@@ -170,7 +170,7 @@ def _cost_in_parts(schedule: Schedule, product: Product, multiprocessors: int, p
     if parts > 1:
         finish += _SECOND_PASS_COST
         once += overhead(schedule.dtype, (), multiprocessors)
-    return rounds * (padded_depth * step + finish * area + _TILE_COSTS.get(schedule.family, 0)) + once
+    return rounds * (padded_depth * step + finish * area + loop.tile) + once
 
 
 def overhead(dtype: DType, copied: Sequence[View], multiprocessors: int) -> int:
