@@ -72,7 +72,7 @@ def simulated_ring(monkeypatch):
     monkeypatch.setattr(patches, "nvidia", SimpleNamespace(**copies))
     monkeypatch.setattr(digits, "integer_dot", plain_dot)
     monkeypatch.setattr(products, "choose", choose)
-    monkeypatch.setattr(ring, "_SHAPES", ((2, 2),))
+    monkeypatch.setattr(ring, "_shapes", lambda *_: ((2, 2),))
     monkeypatch.setattr(ring.RingSchedule, "groups", lambda *_: (2,))
     return cw.device("sim:gfx1100")
 
@@ -142,7 +142,7 @@ def test_ties_and_magnitudes_on_cuda(nvidia, tokens):
 
 
 def test_more_rows_than_a_group_has_room_for_on_cuda(nvidia):
-    check_ties(nvidia, "Q4_0", 1, 300_001, 1024)
+    check_ties(nvidia, "Q8_0", 1, 280_001, 1024)
     check_experts(nvidia, "Q2_K", 2048, 2048 + 768)
 
 

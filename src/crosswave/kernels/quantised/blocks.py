@@ -140,10 +140,8 @@ class Codes:
         of small ones.
         """
         (words, zero), step = self._unsigned(), 2 ** (8 - self.bits)
-        halves = cw.bitcast(
-            cw.vector(*(part for code in cw.bitcast(words * step, np.uint8) for part in (code, np.uint8(0)))),
-            np.float16,
-        )
+        parts = (part for code in cw.bitcast(words * step, np.uint8) for part in (code, np.uint8(0)))
+        halves = cw.bitcast(cw.vector(*parts), np.float16)
         return halves - np.float16(zero * step * _LEAST_HALF) if zero else halves
 
     @property

@@ -14,22 +14,20 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave.kernels.quantised.blocks import RUN, Codes
 from crosswave.kernels.quantised.formats import Format
-from crosswave.kernels.quantised.lanes import team_sums
+from crosswave.kernels.quantised.lanes import among
 from crosswave.kernels.quantised.scaling import normalised, power_of_two
 from crosswave.kernels.quantised.sums import Problem
 from crosswave.lang.nvidia_streaming import integer_dot
 
 PIECE_RUNS = 4
 PIECE = PIECE_RUNS * RUN
-_WIDTH = 4
-_QUAD = RUN // _WIDTH
-"""So many lanes convert a piece. A lane's share is four values of each run."""
-_SHARE_WORDS = 3 * PIECE_RUNS
-_DIGIT_WORDS = _QUAD * _SHARE_WORDS
+_SHARE = 8
+"""A lane converts this many neighbouring values. Every group reads them all, so a wave must ask for whole lines."""
+_LOW_WORDS, _DIGIT_WORDS = PIECE // 2, PIECE // 2 + PIECE // 4
 PIECE_BYTES = 4 * (_DIGIT_WORDS + PIECE_RUNS + 1)
 
 _BITS = 22
-_ROUNDER, _ROUNDER_BITS = np.float32(3 << _BITS), 0x4B400000
+_ROUNDER = np.float32(3 << _BITS)
 """Added to a smaller float, this leaves the nearest integer in the mantissa, with 64 more in its high digit."""
 
 
@@ -39,16 +37,12 @@ def first_run(piece: Any, format: Format) -> Any:
     return stretch * format.run_spacing * PIECE_RUNS + place
 
 
-def _by_run(share: Any) -> tuple[Any, ...]:
-    return tuple(share[first : first + _WIDTH] for first in range(0, len(share), _WIDTH))
-
-
 @dataclass(frozen=True)
 class Digits:
     """One token's pieces, in shared memory."""
 
     pieces: Any
-    """Each share's low and high digits, and then each run's sum, which also staggers the pieces' banks."""
+    """The low digits, the high ones, and then each run's sum, which also staggers the pieces' banks."""
     units: Any
     """What one is worth in each piece."""
 
@@ -56,58 +50,49 @@ class Digits:
     def shared(cls, count: int) -> "Digits":
         return cls(cw.shared((count, _DIGIT_WORDS + PIECE_RUNS), np.uint32), cw.shared(count, np.float32))
 
-    def _own_pieces(self) -> tuple[Any, ...]:
-        firsts = range(0, len(self.pieces), cw.group_size(0) // _QUAD)
-        return tuple(first + cw.local_id(0) // _QUAD for first in firsts)
+    def _own_shares(self) -> tuple[Any, ...]:
+        """Each is a piece, and a place in it."""
+        firsts = range(0, len(self.pieces) * PIECE, cw.group_size(0) * _SHARE)
+        return tuple(divmod(first + cw.local_id(0) * _SHARE, PIECE) for first in firsts)
 
     def load_shares(self, problem: Problem, token: int, batch: Any) -> tuple[Any, ...]:
-        """This thread's. Past the end of the activations, the last piece is repeated."""
-        format, last = problem.weights.format, max(problem.x.values.shape[2] // PIECE - 1, 0)
-
-        def share(piece: Any) -> Any:
-            start = first_run(min(piece, last), format) * RUN + cw.lane_id() % _QUAD * _WIDTH
-            places = (start + each * format.run_spacing * RUN for each in range(PIECE_RUNS))
-            return cw.vector(*(problem.x.load(token, batch, place, _WIDTH) for place in places))
-
-        return tuple(map(share, self._own_pieces()))
+        """This thread's. Past the end of the activations, the last is repeated."""
+        format, last = problem.weights.format, max(problem.x.values.shape[2] - _SHARE, 0)
+        starts = (
+            (first_run(piece, format) + place // RUN * format.run_spacing) * RUN + place % RUN
+            for piece, place in self._own_shares()
+        )
+        return tuple(problem.x.load(token, batch, min(start, last), _SHARE) for start in starts)
 
     def store_shares(self, shares: tuple[Any, ...]) -> None:
-        member = cw.lane_id() % _QUAD
-        for number, share in zip(self._own_pieces(), shares, strict=True):
-            if number < len(self.pieces):  # A wave's lanes agree.
-                scaled, self.units[number] = normalised(share, _QUAD, _BITS)
-                bits = cw.bitcast(scaled + _ROUNDER, np.int32)
-                low = cw.bitcast(bits.astype(np.uint16), np.uint32)
-                biased = cw.bitcast(cw.vector(*tuple(cw.bitcast(bits, np.uint8))[2::4]), np.uint32)
-                high = biased + 0x40404040 ^ 0x80808080
-                cw.store_vector(self.pieces[number], member * _SHARE_WORDS, cw.vector(low, high))
-                total = team_sums(
-                    tuple(functools.reduce(operator.add, each) for each in _by_run(bits)), _QUAD
-                )
-                surplus = np.int32(RUN * _ROUNDER_BITS % 2**32 - 2**32)
-                self.pieces[number, _DIGIT_WORDS + member] = cw.bitcast(
-                    np.float32(total - surplus), np.uint32
-                )
+        for (number, place), share in zip(self._own_shares(), shares, strict=True):
+            scaled, unit = normalised(share, PIECE // _SHARE, _BITS)
+            bits = cw.bitcast(scaled + _ROUNDER, np.int32)
+            low = cw.bitcast(bits.astype(np.uint16), np.uint32)
+            biased = cw.bitcast(cw.vector(*tuple(cw.bitcast(bits, np.uint8))[2::4]), np.uint32)
+            high = biased + 0x40404040 ^ 0x80808080  # Takes 64 from each byte, with no borrowing.
+            integers = bits - cw.bitcast(_ROUNDER, np.int32)
+            total = among(functools.reduce(operator.add, integers), RUN // _SHARE, operator.add)
+            if number < len(self.pieces):
+                piece, self.units[number] = self.pieces[number], unit
+                cw.store_vector(piece, place // 2, low)
+                cw.store_vector(piece, _LOW_WORDS + place // 4, high)
+                piece[_DIGIT_WORDS + place // RUN] = cw.bitcast(np.float32(total), np.uint32)
 
     def load(self, number: Any) -> "Piece":
         words = cw.load_vector(self.pieces[number], 0, self.pieces.shape[1])
-        return Piece(words[:_DIGIT_WORDS], cw.bitcast(words[_DIGIT_WORDS:], np.float32), self.units[number])
+        sums = cw.bitcast(words[_DIGIT_WORDS:], np.float32)
+        return Piece(words[:_LOW_WORDS], words[_LOW_WORDS:_DIGIT_WORDS], sums, self.units[number])
 
 
 @dataclass(frozen=True)
 class Piece:
     """One piece, in registers."""
 
-    words: Any
+    low: Any
+    high: Any
     sums: Any
     unit: Any
-
-    def _digits(self, four: int) -> tuple[Any, Any]:
-        run, member = divmod(four, _QUAD)
-        share = self.words[member * _SHARE_WORDS : (member + 1) * _SHARE_WORDS]
-        return cw.bitcast(share[2 * run : 2 * run + 2], np.uint16), cw.bitcast(
-            share[run - PIECE_RUNS], np.int8
-        )
 
     def dot(self, parts: tuple[Codes, ...]) -> Any:
         """With the weights that these equal parts hold between them."""
@@ -116,8 +101,8 @@ class Piece:
             low = high = np.int32(0)
             for four, word in enumerate(codes.words, number * len(codes.words)):
                 factors = cw.bitcast(word << codes.place, np.int8 if codes.bits == 8 else np.uint8)
-                low_digits, high_digits = self._digits(four)
-                low, high = integer_dot(low_digits, factors, low), integer_dot(high_digits, factors, high)
+                low = integer_dot(cw.bitcast(self.low[2 * four : 2 * four + 2], np.uint16), factors, low)
+                high = integer_dot(cw.bitcast(self.high[four], np.int8), factors, high)
             dot = cw.fma(np.float32(high), np.float32(1 << 16), np.float32(low)) * power_of_two(-codes.place)
             x_sum = functools.reduce(operator.add, self.sums[number * runs : (number + 1) * runs])
             if codes.zero:

@@ -7,6 +7,9 @@ import numpy as np
 
 import crosswave.lang as cw
 
+LANES = 32
+"""Of a wave on NVIDIA."""
+
 
 def among(value: Any, team: int, combine: Callable[[Any, Any], Any]) -> Any:
     """Every lane gets its team's result."""

@@ -9,12 +9,14 @@ import crosswave.lang as cw
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
 from crosswave.kernels.quantised.digits import PIECE_RUNS
 from crosswave.kernels.quantised.formats import Format
+from crosswave.kernels.quantised.lanes import LANES
 from crosswave.kernels.quantised.weights import Weights
 from crosswave.lang import nvidia, nvidia_streaming
 
-LANES = 32
 PATCH_RUNS = LANES * PIECE_RUNS
 """A lane takes one piece of each of a patch's rows."""
+_PREFETCHED_BYTES = 36 << 10
+"""For each group. Memory brings this in the pause between two kernels, and more would hold up the activations."""
 
 
 def pitch(format: Format, alignment: int) -> int:
@@ -38,8 +40,10 @@ class Patches:
     weights: Weights
     matrix: Any
     runs: Any
-    """Of a row."""
+    """Of a row. An expert that is absent has none."""
     first_row: Any
+    stride: Any
+    """From a patch's first row to that of the one below."""
     count: Any
     height: int
     steps: int
@@ -50,20 +54,24 @@ class Patches:
         """What spans count from."""
         return self.weights.blocks.view(np.uint8, 2**62)
 
+    def row(self, band: Any, place: Any) -> Any:
+        return self.first_row + np.uint32(band) * self.stride + np.uint32(place)
+
     def span(self, number: Any, place: Any) -> Span:
         """Past the matrix's last row, that is repeated."""
         blocks, format = self.weights.blocks, self.weights.format
         (band, step), length = divmod(number, self.steps), format.elements(PATCH_RUNS)
-        row = min(self.first_row + band * self.height + place, np.uint32(blocks.shape[1] - 1))
+        row = min(self.row(band, place), np.uint32(blocks.shape[1] - 1))
         start = np.uint64(self.matrix * blocks.strides[0] + int(row) * blocks.strides[1]) + step * length
-        size = min(np.uint32(format.elements(self.runs)) - step * length, length)
+        left = np.int32(format.elements(self.runs)) - np.int32(step * length)
+        size = np.uint32(min(max(left, 0), length))
         if self.alignment == WIDEST_ACCESS:
             return Span(start, size, 0)
         skew = np.uint32(start) % WIDEST_ACCESS
         return Span(start - skew, (skew + size + (WIDEST_ACCESS - 1)) // WIDEST_ACCESS * WIDEST_ACCESS, skew)
 
-    def has(self, number: Any) -> Any:
-        return (number < self.count) & (self.runs > 0)
+    def spans(self, number: Any) -> tuple[Span, ...]:
+        return tuple(self.span(number, place) for place in range(self.height))
 
 
 @dataclass(frozen=True)
@@ -72,14 +80,14 @@ class _LaneRing:
 
     stages: Any
 
-    def begin(self, patches: Patches | None, first: Any, early: int) -> None:
+    def begin(self, patches: Patches | None, first: Any) -> None:
         """Such a kernel starts only when the one ahead has ended."""
 
     def fetch(self, slot: Any, patches: Patches, number: Any) -> None:
         """Past the last patch it commits an empty batch, so that the count of those pending stays the same."""
         # A lane keeps to one row, so that its addresses are a constant distance apart.
         place, beside = divmod(cw.lane_id(), LANES // patches.height)
-        if patches.has(number):
+        if number < patches.count:
             line, span = self.stages[slot, place], patches.span(number, place)
             for first in cw.unroll(range(0, len(line), LANES // patches.height * WIDEST_ACCESS)):
                 own = first + beside * WIDEST_ACCESS
@@ -95,36 +103,33 @@ class _LaneRing:
 
 @dataclass(frozen=True)
 class _EngineRing:
-    """Filled by Hopper's copy engine, a row for each of the first lanes."""
+    """Filled by Hopper's copy engine."""
 
     stages: Any
     full: Any
 
-    def begin(self, patches: Patches | None, first: Any, early: int) -> None:
+    def begin(self, patches: Patches | None, first: Any) -> None:
         """A product takes only microseconds, so memory must not rest between two of them.
 
         A group starts as soon as a multiprocessor is free, and has its first patches brought to L2 while the
         kernel ahead finishes. L2 is coherent, so that does no harm even if that kernel is writing them.
         """
-        if early:
-            nvidia_streaming.release_next_kernel()
-        if patches is not None and cw.lane_id() < patches.height and patches.has(first) and early > 1:
-            span = patches.span(first, cw.lane_id())
-            nvidia_streaming.prefetch_span(patches.memory, span.start, span.size)
-        if cw.lane_id() < len(self.stages):
-            nvidia.initialise_barrier(self.full, cw.lane_id(), self.stages.shape[1])
+        nvidia_streaming.release_next_kernel()
+        if cw.lane_id() == 0:
+            if patches is not None and first < min(patches.count, _PREFETCHED_BYTES // self.stages[0].size):
+                for span in patches.spans(first):
+                    nvidia_streaming.prefetch_span(patches.memory, span.start, span.size)
+            for slot in cw.unroll(range(len(self.stages))):
+                nvidia.initialise_barrier(self.full, slot, 1)
             nvidia.fence_async()
         cw.wave_barrier()
-        if early:
-            nvidia_streaming.wait_for_previous_kernel()
+        nvidia_streaming.wait_for_previous_kernel()
 
     def fetch(self, slot: Any, patches: Patches, number: Any) -> None:
-        place = cw.lane_id()
-        if place < patches.height:
-            span, is_there = patches.span(number, place), patches.has(number)
-            nvidia.arrive(self.full, slot, expecting=span.size if is_there else 0)
-            if is_there:
-                line = self.stages[slot, place]
+        if number < patches.count and cw.lane_id() == 0:
+            spans = patches.spans(number)
+            nvidia.arrive(self.full, slot, expecting=sum(span.size for span in spans))
+            for line, span in zip(tuple(self.stages[slot]), spans, strict=True):
                 nvidia_streaming.stream_span(line, patches.memory, span.start, span.size, self.full, slot)
 
     def fetched(self, slot: Any, lap: Any) -> Any:

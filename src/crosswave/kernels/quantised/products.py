@@ -97,10 +97,8 @@ def _prepare(
     if isinstance(schedule, TileSchedule):
         loop, extras = hopper.kernel_and_maps(schedule, linear.x, linear.weights)
         groups *= schedule.parts
-    elif isinstance(schedule, RingSchedule):
-        loop, extras = ring_product, (schedule.shares(linear.shape, *counts),)
     else:
-        loop, extras = row_product, ()
+        loop, extras = ring_product if isinstance(schedule, RingSchedule) else row_product, ()
     arguments = problem, *extras, *map(Divisor.of, counts), schedule
     launches = prepare_call(loop, *arguments, target=target, groups=groups, group=schedule.threads).launches
     return tuple(launch._replace(note=f"{linear.weights.format.name}: {schedule}") for launch in launches)

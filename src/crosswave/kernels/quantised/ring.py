@@ -19,8 +19,8 @@ from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
 from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.quantised.blocks import RUN, Codes
 from crosswave.kernels.quantised.digits import PIECE, PIECE_BYTES, PIECE_RUNS, Digits, first_run
-from crosswave.kernels.quantised.lanes import team_sums
-from crosswave.kernels.quantised.patches import LANES, PATCH_RUNS, Patches, pitch, ring_of
+from crosswave.kernels.quantised.lanes import LANES, team_sums
+from crosswave.kernels.quantised.patches import PATCH_RUNS, Patches, pitch, ring_of
 from crosswave.kernels.quantised.results import Shape, finish
 from crosswave.kernels.quantised.sums import Problem
 from crosswave.kernels.quantised.weights import StagedRow, StoredWeights, Weights, row_alignment
@@ -28,12 +28,26 @@ from crosswave.launch import kernel
 from crosswave.targets import Target
 
 # Rows of a patch and waves, from best to worst. More rows share each read of the activations.
-_SHAPES = ((4, 16), (4, 12), (4, 8), (2, 12), (2, 8), (1, 8))
+_SHAPES = ((4, 16), (2, 16), (2, 8), (1, 8))
+_LONG_ROW_SHAPES = ((4, 16), (2, 20), (2, 16), (2, 10), (2, 8), (1, 8))
+"""More is asked for at first, which keeps memory busy while so many activations are converted."""
+_LONG_ROW_STEPS = 5
+_TWO_TOKEN_SHAPES = ((4, 12), (4, 8), (2, 8))
 _STAGES = 2
-_SUMS = 2048
-"""For each token, a group has room for this many sums of a patch's row."""
+_MOST_RING_BYTES = 108 << 10
+"""For each token. More in flight only lengthens the queues, and so the last patches' wait."""
+_LEAST_SUM_BYTES = 8 << 10
 _SPARE_BYTES = 3 << 10
 """For the barriers and a codebook."""
+_STARTING_PATCHES = 16
+"""A group takes as long to start and to finish as to multiply this many."""
+_MOST_SPARE_ROUNDS = 4
+
+
+def _shapes(tokens: int, steps: int) -> tuple[tuple[int, int], ...]:
+    if tokens > 1:
+        return _TWO_TOKEN_SHAPES
+    return _LONG_ROW_SHAPES if steps >= _LONG_ROW_STEPS else _SHAPES
 
 
 @dataclass(frozen=True)
@@ -46,8 +60,8 @@ class RingSchedule:
     """How many patches lie along a row."""
     alignment: int
     """Of the rows."""
-    stages: int = _STAGES
-    early: int = 2
+    bands: int
+    """A band is the patches that share their rows. A group has room for the sums of this many."""
 
     @classmethod
     def fitting(cls, weights: StoredWeights, tokens: int, target: Target) -> "RingSchedule | None":
@@ -59,9 +73,15 @@ class RingSchedule:
         if format.decode is None or not (can_copy and is_in_pieces) or 2 * depth < PATCH_RUNS * RUN:
             return None
         steps = covering(depth, PATCH_RUNS * RUN)
-        room = target.shared_bytes - tokens * (steps * LANES * PIECE_BYTES + 4 * _SUMS) - _SPARE_BYTES
-        fits = (each for each in _SHAPES if _STAGES * math.prod(each) * pitch(format, alignment) <= room)
-        return next((cls(tokens, *shape, steps, alignment) for shape in fits), None)
+        for rows, waves in _shapes(tokens, steps):
+            ring_bytes = _STAGES * rows * waves * pitch(format, alignment)
+            used = ring_bytes + tokens * steps * LANES * PIECE_BYTES
+            # The sums fill half of the memory, or else a group that starts early might join another.
+            sum_bytes = max(target.shared_bytes // 2 - used, 0) + _LEAST_SUM_BYTES
+            has_room = used + sum_bytes + _SPARE_BYTES <= target.shared_bytes
+            if has_room and ring_bytes <= tokens * _MOST_RING_BYTES:
+                return cls(tokens, rows, waves, steps, alignment, sum_bytes // (4 * tokens * rows * steps))
+        return None
 
     def __str__(self) -> str:
         return f"{self.tokens} by {self.rows} rows at a time through each of {self.teams} rings"
@@ -70,20 +90,18 @@ class RingSchedule:
     def threads(self) -> int:
         return self.teams * LANES
 
-    @property
-    def most_bands(self) -> int:
-        """A band is the patches that share their rows."""
-        return _SUMS // (self.rows * self.steps)
-
     def groups(self, shape: Shape, multiprocessors: int) -> tuple[int, ...]:
-        """How many divide a matrix's rows: as few as fill the chip some number of times."""
+        """How many divide a matrix's rows, so that they nearly fill the chip some number of times."""
         batch, bands = shape[1], covering(shape[2], self.rows)
-        rounds = covering(batch * covering(bands, self.most_bands), multiprocessors)
-        return (min(rounds * multiprocessors // batch, bands),)
 
-    def shares(self, shape: Shape, groups: int) -> tuple[Any, ...]:
-        """How many bands each group takes, and how many groups take one more."""
-        return tuple(map(np.uint32, divmod(covering(shape[2], self.rows), groups)))
+        def filling(rounds: int) -> int:
+            return min(rounds * multiprocessors // batch, bands)
+
+        def cost(rounds: int) -> int:
+            return rounds * (covering(bands, filling(rounds)) * self.steps + _STARTING_PATCHES)
+
+        least = covering(batch * covering(bands, self.bands), multiprocessors)
+        return (filling(min(range(least, least + _MOST_SPARE_ROUNDS), key=cost)),)
 
 
 def _own_piece(weights: Weights, line: Any, skew: Any, alignment: int) -> tuple[Codes, ...]:
@@ -137,7 +155,8 @@ def _finish_rows(problem: Problem, patches: Patches, sums: Any, batch: Any, grou
     for token in cw.unroll(range(tokens)):
         best = np.uint64(0)
         for later in range(cw.local_id(0), patches.count // patches.steps * height, cw.group_size(0)):
-            (band, place), row = divmod(later, height), patches.first_row + np.uint32(later)
+            band, place = divmod(later, height)
+            row = patches.row(band, place)
             parts = (sums[band * patches.steps + step, token, place] for step in range(patches.steps))
             total = functools.reduce(operator.add, parts)
             if problem.ranking is None:
@@ -150,28 +169,26 @@ def _finish_rows(problem: Problem, patches: Patches, sums: Any, batch: Any, grou
 
 @kernel
 def ring_product(
-    problem: Problem,
-    shares: tuple[Any, Any],
-    groups: cw.Divisor,
-    schedule: Annotated[RingSchedule, cw.constexpr],
+    problem: Problem, groups: cw.Divisor, schedule: Annotated[RingSchedule, cw.constexpr]
 ) -> None:
     cw.occupancy(1)
-    batch, group = divmod(cw.group_id(0), groups)
-    (each, spare), wave = shares, np.uint32(cw.wave_id())
-    first_row = np.uint32(group * each + min(group, spare)) * schedule.rows
-    count = np.uint32(each + (group < spare)) * schedule.steps
+    (batch, group), wave = divmod(cw.group_id(0), groups), np.uint32(cw.wave_id())
+    # The groups take bands in turn, so that together they read the weights in order.
+    first_row, stride = np.uint32(group) * schedule.rows, np.uint32(groups.value) * schedule.rows
+    later_bands = (problem.rows - 1) // schedule.rows - group
+    count = np.uint32(np.uint32(later_bands) // groups + 1) * schedule.steps
     layout = schedule.rows, schedule.steps, schedule.alignment
-    patches = Patches(problem.weights, batch, problem.runs, first_row, count, *layout)
-    ring = ring_of(patches, schedule.teams, schedule.stages)
+    patches = Patches(problem.weights, batch, problem.runs, first_row, stride, count, *layout)
+    ring = ring_of(patches, schedule.teams, _STAGES)
     # Which expert is selected is not known until the kernel ahead has ended.
-    ring.begin(patches if problem.selection is None else None, wave, schedule.early)
+    ring.begin(patches if problem.selection is None else None, wave)
     matrix, runs = problem.matrix(0, batch)
     patches = replace(patches, matrix=matrix, runs=runs)
 
     # The activations are asked for first, or they would queue behind the weights.
     x = tuple(Digits.shared(schedule.steps * LANES) for _ in range(schedule.tokens))
     loaded = tuple(digits.load_shares(problem, token, batch) for token, digits in enumerate(x))
-    for slot in cw.unroll(range(schedule.stages)):
+    for slot in cw.unroll(range(_STAGES)):
         ring.fetch(slot, patches, wave + slot * schedule.teams)
     for digits, elements in zip(x, loaded, strict=True):
         digits.store_shares(elements)
@@ -179,15 +196,15 @@ def ring_product(
     cw.barrier(shared_only=True)
 
     results = schedule.tokens * schedule.rows
-    sums = cw.shared((_SUMS // schedule.rows, results), np.float32)
+    sums = cw.shared((schedule.bands * schedule.steps, results), np.float32)
     number, turn = wave, np.uint32(0)
     while number < count:
-        lap, slot = divmod(turn, schedule.stages)
+        lap, slot = divmod(turn, _STAGES)
         products = _products(patches, number, ring.fetched(slot, lap), x, weights)
         cw.wave_barrier()
-        ring.fetch(slot, patches, number + schedule.stages * schedule.teams)
+        ring.fetch(slot, patches, number + _STAGES * schedule.teams)
         sums[number, cw.lane_id() % results] = team_sums(products, LANES)
         number, turn = number + schedule.teams, turn + 1
     cw.barrier(shared_only=True)
-    by_token = sums.view(np.float32, (_SUMS // schedule.rows, schedule.tokens, schedule.rows))
+    by_token = sums.view(np.float32, (sums.shape[0], schedule.tokens, schedule.rows))
     _finish_rows(problem, patches, by_token, batch, group)

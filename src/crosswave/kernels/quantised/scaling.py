@@ -1,6 +1,5 @@
 """Gives some activations one exponent, so that narrow types can hold them."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,17 @@ def power_of_two(exponent: Any) -> Any:
     return cw.bitcast(np.int32(exponent + _BIAS) << _MANTISSA_BITS, np.float32)
 
 
+def _greatest(sizes: tuple[Any, ...]) -> Any:
+    """As a tree, since the whole group waits for it."""
+    half = len(sizes) // 2
+    return max(_greatest(sizes[:half]), _greatest(sizes[half:])) if half else sizes[0]
+
+
 def normalised(elements: Any, team: int, bits: int) -> tuple[Any, Any]:
     """Scales a team's elements exactly, so that the greatest has `bits` before its point, and gives what one is
     then worth. That is NaN if any is not finite.
     """
-    greatest = among(functools.reduce(max, map(abs, elements)), team, max)
+    greatest = among(_greatest(tuple(map(abs, elements))), team, max)
     exponent = (cw.bitcast(greatest, np.int32) >> _MANTISSA_BITS & 255) - _BIAS
     # In two steps, as the whole factor might overflow.
     shift = bits - 1 - exponent

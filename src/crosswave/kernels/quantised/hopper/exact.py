@@ -16,14 +16,14 @@ from crosswave.dtypes import DType
 from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES
 from crosswave.kernels.quantised.blocks import RUN
-from crosswave.kernels.quantised.hopper.tiling import LANES, STEP, STEP_RUNS, Tile, TileSchedule
-from crosswave.kernels.quantised.lanes import team_sums
+from crosswave.kernels.quantised.hopper.tiling import STAGES, STEP, STEP_RUNS, Tile, TileSchedule
+from crosswave.kernels.quantised.lanes import LANES, team_sums
 from crosswave.kernels.quantised.scaling import normalised
 from crosswave.kernels.quantised.sums import Problem
 from crosswave.launch import kernel
 from crosswave.targets import Mode
 
-WAVE_ROWS = 32
+_WAVE_ROWS = 32
 """Two fragments share each read of the activations, of which shared memory could not serve more."""
 _WIDTH = 4
 _QUAD = RUN // _WIDTH
@@ -159,21 +159,21 @@ def exact_product(
     own_bytes = loop_bytes(schedule.tokens, problem.x.values.dtype)
     tile = Tile.own(problem, blocks, (row_tiles, token_tiles), schedule, own_bytes)
     unit, alike = cw.matrix_unit(np.float16), problem.weights.format.runs_alike
-    shape = WAVE_ROWS // unit.m, schedule.tokens // unit.n
+    shape = _WAVE_ROWS // unit.m, schedule.tokens // unit.n
     totals, recent = (cw.private(shape, np.float32, width=unit.instruction.c.slot_count) for _ in range(2))
     totals.fill(0)
     quad, member = divmod(cw.lane_id(), _QUAD)
-    rows = tuple(cw.wave_id() * WAVE_ROWS + each * (unit.m // 2) + quad for each in (*range(_QUAD), member))
+    rows = tuple(cw.wave_id() * _WAVE_ROWS + each * (unit.m // 2) + quad for each in (*range(_QUAD), member))
 
-    tile.begin()
+    cw.barrier(shared_only=True)
     loaded = _load_activations(tile, 0)
-    for step in cw.unroll(range(schedule.stages - 1)):
+    for step in cw.unroll(range(STAGES - 1)):
         tile.fetch(step)
     for step in range(tile.steps):
         _store_activations(tile, step, loaded)
         cw.barrier(shared_only=True)
         loaded = _load_activations(tile, step + 1)
-        tile.fetch(step + schedule.stages - 1)
+        tile.fetch(step + STAGES - 1)
         (*lines, own_line), x = tile.fetched(step, rows), _Terms.of(tile, step)
         recent.fill(0)
         for first in cw.unroll(range(0, STEP_RUNS, alike)):
@@ -183,5 +183,5 @@ def exact_product(
                 totals[down, across] += recent[down, across] * _by_token(x.units, across)
 
     fragments = Mode(shape[1], column=unit.n), Mode(shape[0], row=unit.m)
-    layout = unit.instruction.c.extended((Mode(schedule.threads // LANES, row=WAVE_ROWS),), fragments)
+    layout = unit.instruction.c.extended((Mode(schedule.threads // LANES, row=_WAVE_ROWS),), fragments)
     tile.finish(totals.view(np.float32, layout.slot_count), layout)

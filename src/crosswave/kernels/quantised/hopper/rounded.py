@@ -12,7 +12,7 @@ import crosswave.lang as cw
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES
 from crosswave.kernels.quantised.blocks import RUN
-from crosswave.kernels.quantised.hopper.tiling import STEP, Tile, TileSchedule, barriers
+from crosswave.kernels.quantised.hopper.tiling import STAGES, STEP, Tile, TileSchedule, barriers
 from crosswave.kernels.quantised.sums import Problem
 from crosswave.lang import nvidia
 from crosswave.launch import TensorMap, kernel
@@ -66,8 +66,8 @@ def rounded_product(
     totals.fill(0)
     row = cw.wave_id() * _WAVE_ROWS + cw.lane_id() // 4
 
-    tile.begin()
-    for step in cw.unroll(range(schedule.stages)):
+    cw.barrier(shared_only=True)
+    for step in cw.unroll(range(STAGES)):
         tile.fetch(step)
     for number in cw.unroll(range(_PANELS)):
         fetch_panel(0, number)
@@ -89,6 +89,6 @@ def rounded_product(
                 fetch_panel(step + 1, number - 1)
             elif step > 0:
                 fetch_panel(step, _PANELS - 1)
-        tile.fetch(step + schedule.stages)
+        tile.fetch(step + STAGES)
     nvidia.warpgroup_wait(totals)
     tile.finish(totals, layout)

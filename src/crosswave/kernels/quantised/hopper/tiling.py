@@ -19,6 +19,7 @@ from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import slot_offsets
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.formats import Format
+from crosswave.kernels.quantised.lanes import LANES
 from crosswave.kernels.quantised.results import Shape, finish
 from crosswave.kernels.quantised.sums import Problem
 from crosswave.kernels.quantised.weights import StagedRow, StoredWeights
@@ -27,10 +28,10 @@ from crosswave.launch import TensorMap
 from crosswave.runtime import View
 from crosswave.targets import Layout
 
-LANES = 32
 STEP = 256
 """A step's depth. It is whole blocks in every format."""
 STEP_RUNS = STEP // RUN
+STAGES = 2
 FINISHED_AT_ONCE = 4
 """A lane finishes this many neighbouring rows."""
 _TEAM_ROWS = FINISHED_AT_ONCE * LANES
@@ -46,8 +47,6 @@ class TileSchedule:
     """Whether the weights are rounded to the type of the activations."""
     parts: int = 1
     """How many groups share a tile."""
-    early: int = 1
-    stages: int = 2
 
     def __str__(self) -> str:
         parts = f", each in {self.parts} parts" if self.parts > 1 else ""
@@ -63,7 +62,7 @@ class TileSchedule:
         return covering(shape[2], self.rows), covering(shape[0], self.tokens)
 
     def ring_bytes(self, format: Format) -> int:
-        return self.stages * self.rows * _pitch(format)
+        return STAGES * self.rows * _pitch(format)
 
 
 @functools.cache
@@ -111,9 +110,9 @@ class Tile:
         batch, down = divmod(rest, counts[0])
         sum_bytes = 4 * schedule.tokens * (schedule.rows + FINISHED_AT_ONCE)
         memory = cw.shared(max(loop_bytes + schedule.ring_bytes(format), sum_bytes), np.uint8, alignment=1024)
-        ring = memory[loop_bytes:].view(np.uint8, (schedule.stages, schedule.rows, _pitch(format)))
+        ring = memory[loop_bytes:].view(np.uint8, (STAGES, schedule.rows, _pitch(format)))
         corner = down * schedule.rows, across * schedule.tokens
-        return cls(problem, blocks, schedule, batch, *corner, part, memory, ring, barriers(schedule.stages))
+        return cls(problem, blocks, schedule, batch, *corner, part, memory, ring, barriers(STAGES))
 
     @property
     def steps(self) -> Any:
@@ -130,23 +129,16 @@ class Tile:
     def _start(self, step: Any) -> Any:
         return self._among_all(step) * self.problem.weights.format.elements(STEP_RUNS)
 
-    def begin(self) -> None:
-        cw.barrier(shared_only=True)
-        if self.schedule.early:
-            nvidia_streaming.wait_for_previous_kernel()
-        if self.schedule.early == 1:
-            nvidia_streaming.release_next_kernel()
-
     def fetch(self, step: Any) -> None:
         if cw.local_id(0) == 0 and step < self.steps:
-            slot, start = np.uint32(step) % self.schedule.stages, self._start(step)
+            slot, start = np.uint32(step) % STAGES, self._start(step)
             nvidia.arrive(self.full, slot, expecting=self.ring[slot].size)
             position = self.batch, self.row, (start - start % WIDEST_ACCESS) // 2
             nvidia.load_tile(self.ring[slot], self.blocks, position, self.full, slot)
 
     def fetched(self, step: Any, rows: tuple[Any, ...]) -> tuple[StagedRow, ...]:
         """Waits for a step's blocks, and gives some rows of them."""
-        lap, slot = divmod(np.uint32(step), self.schedule.stages)
+        lap, slot = divmod(np.uint32(step), STAGES)
         nvidia.wait_for_phase(self.full, slot, lap % 2)
         weights = self.problem.weights
         alignment = math.gcd(weights.format.elements(STEP_RUNS), WIDEST_ACCESS)
