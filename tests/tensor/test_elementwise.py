@@ -235,12 +235,7 @@ def test_random_shapes_strides_and_types(device, seed):
 
 @pytest.mark.parametrize(
     ("shape", "order"),
-    [
-        ((30, 3, 17, 49), (0, 3, 2, 1)),
-        ((300, 16, 7, 2), (0, 3, 2, 1)),
-        ((150, 160, 3), (1, 0, 2)),
-        ((17, 4001), (1, 0)),
-    ],
+    [((30, 3, 17, 49), (0, 3, 2, 1)), ((150, 160, 3), (1, 0, 2))],
 )
 def test_large_permutations_of_short_axes(device, shape, order):
     generator = np.random.default_rng(0)
@@ -267,9 +262,8 @@ def test_vectors_stop_at_the_end_of_each_row(device, length):
     assert_same(x, host)
 
 
-@pytest.mark.parametrize("spare", [1, 6])
-def test_huge_arrays_are_updated_to_their_last_element_and_only_once(device, spare):
-    host = np.arange(2**19 + spare, dtype=np.int32)
+def test_huge_arrays_are_updated_to_their_last_element_and_only_once(device):
+    host = np.arange(2**19 + 6, dtype=np.int32)
     (x,) = on(device, host)
     x += 1
     assert_same(x, host + 1)

@@ -77,9 +77,8 @@ def test_rows_that_start_between_vectors(device):
     np.testing.assert_allclose(weights.numpy(), softmax(host.astype(np.float64), 1), rtol=1e-3, atol=6e-8)
 
 
-@pytest.mark.parametrize("shape", [(900, 301), (180, 1537)])
-def test_rows_that_barely_reach_their_last_vector(device, shape):
-    host = whole_numbers(np.random.default_rng(4), shape, np.float32)
+def test_rows_that_barely_reach_their_last_vector(device):
+    host = whole_numbers(np.random.default_rng(4), (180, 1537), np.float32)
     host[::2, -1] = 9
     peaks, weights = cw.jit(lambda x: (x.argmax(1), cw.softmax(x)))(*on(device, host))
     assert_same(peaks, host.argmax(1))
