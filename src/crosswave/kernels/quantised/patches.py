@@ -63,7 +63,7 @@ class Patches:
         (band, step), length = divmod(number, self.steps), format.elements(PATCH_RUNS)
         row = min(self.row(band, place), np.uint32(blocks.shape[1] - 1))
         start = np.uint64(self.matrix * blocks.strides[0] + int(row) * blocks.strides[1]) + step * length
-        left = np.int32(format.elements(self.runs)) - np.int32(step * length)
+        left: Any = np.int32(format.elements(self.runs)) - np.int32(step * length)
         size = np.uint32(min(max(left, 0), length))
         if self.alignment == WIDEST_ACCESS:
             return Span(start, size, 0)

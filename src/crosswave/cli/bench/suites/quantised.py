@@ -25,7 +25,8 @@ from crosswave.cli.bench.suites._blocks import random_blocks, reference_values
 Shape = tuple[int, int]
 
 _COLD_BYTES = 1 << 30
-"""The weights rotate through copies that add up to this, which is four times the largest cache."""
+"""The weights rotate through copies that add up to this, which is four times the largest cache of any GPU."""
+_COLD_CPU_BYTES = 256 << 20
 _CALLS = 24
 _DISTINCT_ROWS = 64
 _ALLOWED_ERROR = 1e-5
@@ -45,7 +46,7 @@ class _Timed:
 
 
 def _cold_bytes(bench: Bench) -> int:
-    return min(_COLD_BYTES, bench.device.capabilities.memory_bytes // 8)
+    return min(_COLD_CPU_BYTES if bench.on_cpu else _COLD_BYTES, bench.device.capabilities.memory_bytes // 8)
 
 
 def _batch(call: timing.Call, count: int, bench: Bench) -> timing.Batch:
@@ -64,7 +65,7 @@ def _large_copy(bench: Bench, size: int) -> timing.Call:
 
     It is a kernel, since in a graph the driver's own copy reaches only two thirds of that bandwidth.
     """
-    source = bench.random((_cold_bytes(bench) // 8,), np.float32)
+    source = bench.random((_cold_bytes(bench) // 4,), np.float32)
     destination = cw.empty_like(source)
 
     def call(number: int, stream: Any) -> None:
