@@ -49,6 +49,19 @@ def test_the_workspace_is_small(spec):
     assert 0 < sum(plan.temporaries) <= sum(2 * np.prod(shape) for shape in layouts) / 16
 
 
+def test_the_workspace_keeps_to_a_memory_limit():
+    """The operands are not in the peak, so a sixteenth of them may be far more than it allows."""
+    spec, limit = "dfae,cebf->dcba", 2**20
+    layouts = shapes(spec, dict(zip("abcdef", CONTRACTIONS[spec], strict=True)))
+    arrays = [cw.Array(PlanBuilder().empty(shape, np.dtype(cw.float16))) for shape in layouts]
+
+    def temporary_bytes(**options):
+        function = cw.jit(lambda a, b, out: cw.einsum(spec, a, b, out=out, **options))
+        return sum(plan_for_target(function, "sm_90", *arrays).temporaries)
+
+    assert temporary_bytes(memory_limit=f"{limit}B") <= limit < temporary_bytes()
+
+
 FLOAT8_CASES = [
     (cw.float8_e4m3fn, cw.float8_e4m3fn, (136, 400, 200), True),
     (cw.float8_e5m2, cw.float8_e4m3fn, (70, 300, 40), False),

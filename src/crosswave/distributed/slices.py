@@ -36,7 +36,8 @@ class Problem(NamedTuple):
 
     @property
     def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.semiring, self.dtype, rules.total_dtype_for(self.dtype))
+        """Slices may have been cut to fill the memory limit, so none of it is spare."""
+        return Arithmetic(self.semiring, self.dtype, rules.total_dtype_for(self.dtype), spare_bytes=0)
 
     def footprint(self, tree: Tree, joins_devices: bool) -> Footprint:
         """Totals are joined by pieces. Another device's is copied and added, and MPI needs a narrow one widened."""

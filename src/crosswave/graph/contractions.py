@@ -1,5 +1,6 @@
 """Contractions of two arrays, and matrix products as one case of them."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,8 @@ class Contract(nodes.Contraction):
     right: Labels
     output: Labels
     semiring: str = "sum-product"
+    spare_bytes: float = math.inf
+    """What a memory limit leaves for rearranging the operands."""
 
 
 def contract(
@@ -39,12 +42,13 @@ def contract(
     output_labels: Sequence[Hashable],
     dtype: DType,
     semiring: str = "sum-product",
+    spare_bytes: float = math.inf,
 ) -> Node:
     """The operands may have any strides and types. The result is C-ordered."""
     if not SEMIRINGS[semiring].is_ordinary and dtypes.is_complex(common_dtype(a, b)):
         raise ArgumentTypeError(f"{semiring} needs an order, which complex numbers lack; use real arrays")
     sizes = dict(zip((*a_labels, *b_labels), (*a.shape, *b.shape), strict=True))
-    primitive = Contract(tuple(a_labels), tuple(b_labels), tuple(output_labels), semiring)
+    primitive = Contract(tuple(a_labels), tuple(b_labels), tuple(output_labels), semiring, spare_bytes)
     shape = tuple(sizes[label] for label in output_labels)
     if not (dtypes.is_float8(a.dtype) and dtypes.is_float8(b.dtype) and SEMIRINGS[semiring].is_ordinary):
         a, b = widened(graph, a), widened(graph, b)

@@ -163,7 +163,8 @@ class Executable:
         if self.written and (overlaps := self._overlaps(views)):
             # A write would show through another input, so this call needs a more careful plan.
             if overlaps not in self._runs_when_overlapping:
-                self._runs_when_overlapping[overlaps] = self._plan(overlaps).plan.bind(self.device)
+                with tuning.planning_for(self.device):
+                    self._runs_when_overlapping[overlaps] = self._plan(overlaps).plan.bind(self.device)
             run = self._runs_when_overlapping[overlaps]
         return run(self.device.current_stream(), *views, *scalars)
 

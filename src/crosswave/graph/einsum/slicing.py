@@ -16,9 +16,8 @@ def contract_tree(
     graph: Graph, operands: Sequence[Node], arithmetic: Arithmetic, footprint: Footprint, limit: Limit | None
 ) -> Node:
     """The operands' axes are their legs, and the result's are the network's open legs."""
-    tree = footprint.tree
     start = len(graph.nodes)
-    result = _contract(graph, tree, choose_cuts(footprint, limit), operands, arithmetic)
+    result = _contract(graph, footprint, limit, operands, arithmetic)
     if limit is None or limit.unit != "bytes":
         return result  # A cotangent has as many elements as its intermediate, so the same slices serve.
 
@@ -26,10 +25,10 @@ def contract_tree(
         """It keeps every intermediate of a slice at once, so it needs finer slices."""
         types = {place: each.dtype for place, each in enumerate(step.operands) if step.wanted[place]}
         narrow = frozenset(place for place, each in types.items() if dtypes.accumulator_for(each) != each)
-        cuts = choose_cuts(dataclasses.replace(footprint, for_gradient=True, narrow=narrow), limit)
+        larger = dataclasses.replace(footprint, for_gradient=True, narrow=narrow)
         return gradients_of(
             step.graph,
-            lambda arrays: [_contract(step.graph, tree, cuts, arrays, arithmetic)],
+            lambda arrays: [_contract(step.graph, larger, limit, arrays, arithmetic)],
             step.operands,
             step.wanted,
             step.cotangents,
@@ -48,8 +47,12 @@ def add_slices(
     add_over_slices(graph, cuts, shared, sums, one_slice, arithmetic.semiring)
 
 
-def _contract(graph: Graph, tree: Tree, cuts: Cuts, operands: Sequence[Node], arithmetic: Arithmetic) -> Node:
-    network = tree.network
+def _contract(
+    graph: Graph, footprint: Footprint, limit: Limit | None, operands: Sequence[Node], arithmetic: Arithmetic
+) -> Node:
+    tree, network, cuts = footprint.tree, footprint.tree.network, choose_cuts(footprint, limit)
+    if limit is not None and limit.unit == "bytes":
+        arithmetic = arithmetic._replace(spare_bytes=limit.amount - footprint.peak_bytes(cuts))
     shared, one_slice = _divided(graph, tree, tree.varying(cuts), operands, arithmetic)
     if not cuts:
         return arranged(graph, shared[0], network.open_legs)

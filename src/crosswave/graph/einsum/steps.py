@@ -1,5 +1,6 @@
 """One array's diagonals and sums, two arrays' contraction, and the result's repeats, as primitives."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Arithmetic(NamedTuple):
     """Of the operands once promoted, and of the intermediates."""
     last_dtype: DType
     """Of the last step, which is wider if more is to be added to it."""
+    spare_bytes: float = math.inf
+    """What the memory limit leaves for a step to rearrange its operands."""
 
 
 def zero(semiring: str, dtype: DType) -> Number:
@@ -63,7 +66,9 @@ def evaluate(
         left, right = (values.pop(child) for child in tree.children[value])
         labels = tree.network.open_legs if value == tree.root else _memory_order(left, right, kept)
         left, right = _promoted(graph, left, right, arithmetic.dtype)
-        product = contractions.contract(graph, *left, *right, labels, dtype, arithmetic.semiring)
+        product = contractions.contract(
+            graph, *left, *right, labels, dtype, arithmetic.semiring, arithmetic.spare_bytes
+        )
         values[value] = Labelled(product, labels)
 
 

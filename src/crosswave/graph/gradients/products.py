@@ -49,6 +49,8 @@ def _of_operand(step: Step, cotangent: Node, side: int) -> Node:
     }
     kept = tuple(label for label in mine if label not in shared)
     dtype = gradient_type(operand, cotangent)
-    gradient = contract(graph, cotangent, output, other, theirs, kept, dtype, "sum-product")
+    gradient = contract(
+        graph, cotangent, output, other, theirs, kept, dtype, spare_bytes=step.primitive.spare_bytes
+    )
     shape = tuple(1 if label in shared else size for label, size in zip(mine, operand.shape, strict=True))
     return operations.reshape(graph, gradient, shape)

@@ -38,7 +38,7 @@ def lower_contraction(planner: Planner, stage: Stage, body: Body, a: View, b: Vi
         return
     epilogue = epilogue_of(planner, stage, body, refined)
     chip = planner.target, planner.multiprocessors
-    planner.add(plan_contraction(a, b, epilogue, *chip, planner.builder.empty, semiring))
+    planner.add(plan_contraction(a, b, epilogue, *chip, planner.builder.empty, semiring, labels.spare_bytes))
 
 
 def _on_blas(planner: Planner, stage: Stage, body: Body, a: View, b: View, shape: Shape) -> bool:

@@ -97,9 +97,8 @@ def _awkwardness(matrix: Matrix, shape: tuple[int, int]) -> float:
         length = min((length, *(each.length for each in matrix.axes[matrix.along] if each.step == 1)))
     piece = max(length, 1) * itemsize
     # Narrow neighbours that are apart in the tile must pass through registers, one step at a time.
-    return min(covering(SECTOR_BYTES, piece), 3) * (
-        1 if matrix.spacing == 1 or itemsize > 2 else _THROUGH_REGISTERS
-    )
+    regrouping = _THROUGH_REGISTERS if matrix.spacing > 1 and itemsize <= 2 else 1
+    return min(covering(SECTOR_BYTES, piece), 3) * regrouping
 
 
 def _store_awkwardness(output: Matrix, columns: int, loop: _Loop) -> float:

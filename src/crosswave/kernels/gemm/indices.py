@@ -129,6 +129,7 @@ class Contraction:
 
     def reading(self, operand: int, view: View, axes: Group) -> "Contraction":
         """With another array for an operand. These are the indices of its axes."""
+        # By identity, since two indices of a broadcast or overlapping array may be equal.
         strides = {id(index): stride for index, stride in zip(axes, view.strides, strict=True)}
 
         def moved(index: Index) -> Index:

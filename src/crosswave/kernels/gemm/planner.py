@@ -71,11 +71,9 @@ def suited(product: Product, target: Target) -> Product:
     """The same product, described as the chip's main loop can best take it."""
     instruction = target.matrix_instruction(product.dtype)
     is_amd = instruction is not None and instruction.family in ("mfma", "wmma")
-    return (
-        with_wide_runs(product)
-        if is_amd and product.semiring.is_ordinary and not product.shares_code
-        else product
-    )
+    if is_amd and product.semiring.is_ordinary and not product.shares_code:
+        return with_wide_runs(product)
+    return product
 
 
 def multiplies_float8(product: Product, target: Target) -> bool:
@@ -103,9 +101,9 @@ def _can_feed(schedule: Schedule, product: Product) -> bool:
     a, b = product.factors
     sides = ((a, schedule.rows), (b, schedule.columns))
     loaded = [(matrix, side) for matrix, side in sides if not wgmma_schedules.is_mapped(matrix, product)]
-    if any(side.bit_count() > 1 for _, side in loaded) or (
-        schedule.cluster > 1 and not wgmma_schedules.is_mapped(b, product)
-    ):
+    if any(side.bit_count() > 1 for _, side in loaded):  # Threads divide only powers of two.
+        return False
+    if schedule.cluster > 1 and not wgmma_schedules.is_mapped(b, product):  # Only the engine can multicast.
         return False
     if schedule.rows * schedule.columns > _LARGEST_FED_TILE:
         return False

@@ -10,7 +10,7 @@ from crosswave.kernels.gemm import costs, direct, planner
 from crosswave.kernels.gemm.indices import LEFT, RESULT, RIGHT, Contraction, Group, by_stride, volume
 from crosswave.kernels.gemm.matrices import SECTOR_BYTES, Matrix
 from crosswave.kernels.gemm.problem import Allocate, Product
-from crosswave.kernels.gemm.rearranging import Route, routes
+from crosswave.kernels.gemm.rearranging import Route, small_routes
 from crosswave.kernels.gemm.semirings import SUM_PRODUCT, Semiring
 from crosswave.kernels.gemm.tensor_maps import MappedOperand
 from crosswave.runtime import Launch, PlanBuilder, View
@@ -45,11 +45,12 @@ def plan_contraction(
     multiprocessors: int,
     allocate: Allocate,
     semiring: Semiring = SUM_PRODUCT,
+    spare_bytes: float = math.inf,
 ) -> tuple[Launch, ...]:
     """Sums the products of `a` and `b` over their last axes.
 
     They have one shape, with a stride of zero on each axis that one lacks. Its first axes are the shape of
-    the epilogue's views.
+    the epilogue's views. No more than `spare_bytes` go on rearranging them for speed.
     """
     if epilogue.outputs[0].size == 0:
         return ()
@@ -58,7 +59,7 @@ def plan_contraction(
     lengths = [length for length in a.shape if length > 1]
     shares_code = math.prod(lengths) <= _SHORT_INDEX ** len(lengths)
 
-    job = _Job(epilogue, semiring, shares_code, target, multiprocessors)
+    job = _Job(epilogue, semiring, shares_code, spare_bytes, target, multiprocessors)
     if not _has_reuse(whole, target, semiring):
         skinny, rows, columns = _as_single_rows(whole)
         product = job.product(skinny, rows, [], columns, is_staged=False)
@@ -81,6 +82,7 @@ class _Job:
     epilogue: Epilogue
     semiring: Semiring
     shares_code: bool
+    spare_bytes: float
     target: Target
     multiprocessors: int
 
@@ -106,14 +108,11 @@ class _Job:
     def routes(self, whole: Contraction) -> list[Route]:
         product = self.tiled(whole)
         if dtypes.is_float8(product.dtype):
-            if not planner.multiplies_float8(product, self.target):
-                return [Route((LEFT, RIGHT), widens=True)]
-            factors = enumerate(product.factors)
-            return [Route(tuple(array for array, each in factors if not planner.can_read(each, self.target)))]
+            return [_float8_route(product, self.target)]
         if self.shares_code or self.target.backend == "cpu":  # The CPU's loop packs its own panels.
             return [Route()]
         awkward = [array for array, matrix in enumerate(product.factors) if _is_awkward(matrix)]
-        return [Route(), *routes(whole, awkward)]
+        return [Route(), *small_routes(whole, awkward, self.spare_bytes)]
 
     def choose_route(self, whole: Contraction) -> Route:
         found = self.routes(whole)
@@ -121,7 +120,7 @@ class _Job:
 
     def cost(self, route: Route, whole: Contraction) -> float:
         total = 0.0
-        known: dict[tuple[int, int], float] = {}
+        known: dict[tuple[int, int], float] = {}  # All panels but the last are alike.
         for copies, contraction in route.pieces(whole, PlanBuilder().empty):
             sizes = volume(contraction.rows), volume(contraction.columns)
             if sizes not in known:
@@ -131,6 +130,14 @@ class _Job:
             total += known[sizes]
             total += costs.overhead(product.dtype, [copy.source for copy in copies], self.multiprocessors)
         return total if route.panel is None else total * _PANEL_HANDICAP
+
+
+def _float8_route(product: Product, target: Target) -> Route:
+    """Whole copies of the operands that the matrix units cannot take as they are."""
+    if not planner.multiplies_float8(product, target):
+        return Route((LEFT, RIGHT), widens=True)
+    unreadable = (array for array, each in enumerate(product.factors) if not planner.can_read(each, target))
+    return Route(tuple(unreadable))
 
 
 def _is_awkward(matrix: Matrix) -> bool:

@@ -98,9 +98,9 @@ def _lengths(indices: list[Index]) -> tuple[int, ...]:
     return tuple(index.length for index in indices)
 
 
-def routes(contraction: Contraction, awkward: Sequence[int]) -> list[Route]:
+def small_routes(contraction: Contraction, awkward: Sequence[int], spare_bytes: float) -> list[Route]:
     """Those that copy only awkward operands, and whose workspace is small."""
-    room = sum(_bytes(view) for view in contraction.arrays) // _WORKSPACE_SHARE
+    room = int(min(sum(map(_bytes, contraction.arrays)) // _WORKSPACE_SHARE, spare_bytes))
     needs = {}
     for array in awkward:
         dtype = contraction.arrays[array].dtype
@@ -110,15 +110,17 @@ def routes(contraction: Contraction, awkward: Sequence[int]) -> list[Route]:
         if size <= room:
             found.append(Route((array,)))
         elif side := contraction.side(array):
-            most_lines = volume(side) * room // size // _PANEL_STEP * _PANEL_STEP
-            sizes = range(most_lines, 0, -_PANEL_STEP)[:_PANEL_SIZES]
-            panels = dict.fromkeys(lines // volume(side[1:]) for lines in sizes)
-            found += [Route((array,), panel) for panel in panels if panel]
+            found += [Route((array,), panel) for panel in _panels(side, volume(side) * room // size)]
     return found
 
 
+def _panels(side: list[Index], most_lines: int) -> list[int]:
+    """The longest few stretches of the slowest index that have no more lines than this."""
+    counts = range(most_lines - most_lines % _PANEL_STEP, 0, -_PANEL_STEP)[:_PANEL_SIZES]
+    lengths = dict.fromkeys(count // volume(side[1:]) for count in counts)
+    return [length for length in lengths if length]
+
+
 def _bytes(view: View) -> int:
-    return (
-        math.prod(size for size, step in zip(view.shape, view.strides, strict=True) if step)
-        * view.dtype.itemsize
-    )
+    sizes = (size for size, step in zip(view.shape, view.strides, strict=True) if step)
+    return math.prod(sizes) * view.dtype.itemsize

@@ -96,6 +96,14 @@ def map_outputs(outputs: Sequence[Matrix], rows: int, columns: int) -> tuple[Map
     return tuple(MappedOperand.of(matrix, (rows, width)) for width in widths for matrix in outputs)
 
 
+def _stores_since(turn: int, strips: int, buffers: int) -> int:
+    """How many may still be in flight, having started after the last one that read this turn's buffer."""
+    if turn >= buffers:
+        return buffers - 1
+    in_previous_tile = range(turn, strips, buffers)[-1]
+    return min(strips - in_previous_tile + turn, buffers) - 1
+
+
 @dataclass(frozen=True)
 class MappedWriter:
     """Hands strips to the copy engine, so that the last ones drain while the next tile is multiplied."""
@@ -122,12 +130,9 @@ class MappedWriter:
         # Strips take turns among the buffers, and every tile starts on the first.
         strips = len(strip_spans(self.tile_columns, self.columns)) * outputs
         buffers = min(staging.size // room, strips)
-        previous = (
-            range(strip.turn, strips, buffers)[-1] - strips if strip.turn < buffers else strip.turn - buffers
-        )
         tile = staging.tile(output, strip.columns, start=strip.turn % buffers * room)
         if staging.thread == 0:
-            nvidia.wait_for_stores(min(strip.turn - previous, buffers) - 1)
+            nvidia.wait_for_stores(_stores_since(strip.turn, strips, buffers))
         staging.barrier()
         strip.stage(tile)
         nvidia.fence_async()

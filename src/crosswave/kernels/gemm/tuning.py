@@ -59,8 +59,10 @@ def winner(
 ) -> Schedule | None:
     """The fastest of these, which come best first by the cost model, if it has been timed or may be now."""
     session = _session.get()
+    if session is None or len(ranked) == 1:
+        return None
     # A simulator's times are not its chip's, and random bytes are not what a computed operand expects.
-    if session is None or session.device.simulated or not all(each.is_in_memory for each in product.factors):
+    if session.device.simulated or not all(each.is_in_memory for each in product.factors):
         return None
     device, tried = session.device, ranked[:_TRIED]
 

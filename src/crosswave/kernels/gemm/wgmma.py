@@ -90,9 +90,9 @@ class _Pipeline:
         return range(number + team * clusters, self.tiling.count, teams * clusters)
 
     @property
-    def steps(self) -> range:
+    def step_count(self) -> Any:
         # A path around the loop would copy the sums while they are in flight, and ptxas would serialise it.
-        return range(max(self.tiling.steps, 1))
+        return max(self.tiling.steps, 1)
 
     def locate(self, number: Any) -> Tile:
         tile = self.tiling.locate(number, self.schedule)
@@ -195,16 +195,15 @@ def _describe(tile: SharedTile, outer: Any, start: int) -> Any:
 def _produce(pipeline: _Pipeline) -> None:
     stages = pipeline.schedule.stages
     # If whole tiles fill the ring, then after one lap down a column each stage holds the part of b that is due.
-    may_keep_b = (
-        pipeline.producers == pipeline.schedule.cluster == 1 and stages % max(pipeline.tiling.steps, 1) == 0
-    )
-    turn, previous, fresh = _Turn(np.uint32(0), np.uint32(0)), pipeline.locate(0), 0
+    may_keep_b = pipeline.producers == pipeline.schedule.cluster == 1 and stages % pipeline.step_count == 0
+    turn, previous = _Turn(np.uint32(0), np.uint32(0)), pipeline.locate(0)
+    fresh = 0  # How many stages have been filled for this column.
     for number in pipeline.tile_numbers():
         tile = pipeline.locate(number)
         if (tile.layer, tile.column) != (previous.layer, previous.column):
             previous, fresh = tile, 0
         loaders = pipeline.loaders(tile)
-        for step in pipeline.steps:
+        for step in range(pipeline.step_count):
             if may_keep_b and fresh == stages:
                 pipeline.refill_a(turn, tile, step)
             else:
@@ -220,7 +219,7 @@ def _sum_in_place(
     pipeline: _Pipeline, turn: _Turn, blocks: tuple[Any, ...], first_row: Any, team: Any
 ) -> _Turn:
     previous = turn.stage
-    for step in pipeline.steps:
+    for step in range(pipeline.step_count):
         pipeline.wait(turn)
         pipeline.multiply(turn.stage, blocks, first_row)
         # One batch stays in flight, so the tensor cores never wait for this thread.
@@ -240,7 +239,7 @@ def _sum_by_steps(
     """The instructions for 8-bit floats keep about 14 bits of a sum, so each step's is added in float32."""
     partial = cw.private(blocks[0].size, np.float32)
     partial.fill(0)
-    for _ in pipeline.steps:
+    for _ in range(pipeline.step_count):
         pipeline.wait(turn)
         for number, sums in enumerate(blocks):
             pipeline.multiply(turn.stage, (partial,), first_row + number * WARPGROUP_ROWS, adds=False)
@@ -276,8 +275,8 @@ def _consume(pipeline: _Pipeline, consumer: Any, epilogue: TileEpilogue, stores:
             loaded_early(epilogue.inputs_of(layout, staging.thread, part), spare) for part in parts
         )
         if schedule.teams > 1:
-            if number >= cw.num_groups(0) // schedule.cluster:
-                turn = turn.after(max(pipeline.tiling.steps, 1), schedule.stages)
+            if number >= cw.num_groups(0) // schedule.cluster:  # The other team had the tile before.
+                turn = turn.after(pipeline.step_count, schedule.stages)
             nvidia.wait_for_phase(pipeline.order, team, lap)
             lap ^= 1
         turn = add_up(pipeline, turn, blocks, member * rows, team)
