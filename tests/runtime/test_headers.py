@@ -1,10 +1,11 @@
 """The ctypes bindings against the vendors' own headers, as a C++ compiler reads them."""
 
 import ctypes
+import struct
 
 from support.vendor_headers import cuda_root, hip_root, run_compiler
 
-from crosswave.runtime import cuda, gpu, hip, statuses
+from crosswave.runtime import cuda, driver, gpu, hip, statuses
 from crosswave.sim.calls import Code
 
 PREAMBLE = """
@@ -35,6 +36,7 @@ def check(tmp_path, root, opening, conditions):
 def test_cuda(tmp_path):
     constants = [f"{name} == {value}" for name, value in vars(cuda).items() if name.startswith("CU")]
     assert len(constants) > 20
+    head = struct.calcsize(driver.HEADER_CODES.partition("Q")[0])
     constants += [
         f"CUDA_ERROR_NOT_READY == {statuses.NOT_READY} && CUDA_ERROR_LAUNCH_FAILED == {statuses.LAUNCH_FAILURE}",
         f"CU_STREAM_NON_BLOCKING == {gpu.NON_BLOCKING} && CU_EVENT_DISABLE_TIMING == {gpu.DISABLE_TIMING}",
@@ -44,8 +46,12 @@ def test_cuda(tmp_path):
         f"CUDA_ERROR_INVALID_HANDLE == {gpu.WRONG_CONTEXT[1]}",
         f"CU_STREAM_CAPTURE_MODE_RELAXED == {gpu.RELAXED_CAPTURE}",
         f"CU_STREAM_CAPTURE_STATUS_ACTIVE == {gpu.CAPTURE_ACTIVE}",
-        f"sizeof(CUlaunchConfig) == {cuda._CONFIGURATION.size}",
-        f"offsetof(CUlaunchConfig, hStream) == {8 * cuda._STREAM_WORD}",
+        f"sizeof(CUlaunchConfig) <= {driver.HEADER_BYTES}",
+        f"offsetof(CUlaunchConfig, sharedMemBytes) == {cuda._SIZES.size - 4}",
+        f"offsetof(CUlaunchConfig, hStream) == {head} && offsetof(CUlaunchConfig, attrs) == {head + 8}",
+        f"offsetof(CUlaunchConfig, numAttrs) == {head + 8 + cuda._ATTRIBUTES.size - 4}",
+        f"sizeof(CUlaunchAttribute) == {ctypes.sizeof(cuda._EARLY_START)}",
+        "offsetof(CUlaunchAttribute, value) == 8",
         f"sizeof(CUtensorMap) == {cuda.TENSOR_MAP_BYTES}",
     ]
     # With this macro each name means the exported symbol of that name, and not its newest version.
