@@ -45,6 +45,15 @@ def test_decode_with_split_keys(device):
     check_attention(device, q, k, v, position=each(-1, 2099), **options)
 
 
+@pytest.mark.parametrize("device_name", ["sim:gfx942", "sim:gfx1201", *GPUS])
+def test_teams_merge_many_splits(device_name):
+    """Neither the splits nor the columns fill the last team or group."""
+    q, k, v = arrays(2, 1, 2, 4900, 1, 21, np.float32)
+    plan = cw.jit(llm.attention).plan(*(placed(array, device_name) for array in (q, k, v)))
+    assert "76 splits" in str(plan)
+    check_attention(device_name, q, k, v, position=each(70, 4899), sinks=normal(3, 2))
+
+
 @pytest.mark.parametrize("device_name", ["sim:gfx950", "sim:gfx1100", *GPUS])
 def test_a_ring_with_compressed_keys_and_uneven_heads(device_name):
     q, k, v = arrays(2, 21, 3, 50, 1, 200, np.float16, value_size=136)

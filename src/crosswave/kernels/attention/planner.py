@@ -13,7 +13,7 @@ from crosswave.kernels.attention.fragments import BLOCK
 from crosswave.kernels.attention.mfma_wmma import Order, PrefillSchedule, prefill_attention
 from crosswave.kernels.attention.plain import PlainSchedule, plain_attention
 from crosswave.kernels.attention.problem import Attention
-from crosswave.kernels.attention.softmax import Results, merge_splits
+from crosswave.kernels.attention.softmax import Results, merge_batch, merge_splits
 from crosswave.kernels.attention.tiled import TiledSchedule, tiled_attention
 from crosswave.kernels.attention.wgmma import PANEL, Tour, WarpgroupSchedule, wgmma_attention
 from crosswave.kernels.attention.work import Work
@@ -238,9 +238,10 @@ def _plan_tiles(
     groups = outer[0], problem.keys.shape[2], splits, _tiles(problem, schedule.rows)
     launches = _noted(_prepare_tiles(work, schedule, groups, target), schedule)
     if splits > 1:
-        arguments = problem.results, results.out, results.logs
+        team = 1 if target.backend == "cpu" else power_of_two_covering(_pieces(splits, merge_batch(target)))
+        arguments = problem.results, results.out, results.logs, team
         merge = prepare_call(
-            merge_splits, *arguments, target=target, ndrange=problem.out.shape, group=(1, 1, 1, 64)
+            merge_splits, *arguments, target=target, ndrange=(*outer, size * team), group=(1, 1, 1, 64)
         )
         launches += _noted(merge.launches, f"{splits} splits of the keys")
     return launches

@@ -14,6 +14,7 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave.lang.math import fast
 from crosswave.launch import kernel
+from crosswave.targets import Target
 
 UNSEEN = np.float32(-np.inf)
 """The score of a key that is masked."""
@@ -50,7 +51,7 @@ class Softmax:
     def raise_peak(self, row: int, scores: tuple[Any, ...]) -> Any:
         """Gives the factor by which all earlier weights shrink."""
         earlier = self.shift(row)
-        self.peaks[row] = np.fmax(self._across_lanes(in_chains(np.fmax, scores), np.fmax), self.peaks[row])
+        self.peaks[row] = np.fmax(self.across_lanes(in_chains(np.fmax, scores), np.fmax), self.peaks[row])
         return fast.exp2(earlier - self.shift(row))
 
     def shift(self, row: int) -> Any:
@@ -59,9 +60,9 @@ class Softmax:
 
     def finish(self, row: int) -> tuple[Any, Any]:
         """The sum of the row's weights, and their shift."""
-        return self._across_lanes(self.sums[row], np.add), self.shift(row)
+        return self.across_lanes(self.sums[row], np.add), self.shift(row)
 
-    def _across_lanes(self, value: Any, combine: Any) -> Any:
+    def across_lanes(self, value: Any, combine: Any) -> Any:
         for bit in self.peers:
             value = combine(value, cw.shuffle(value, cw.lane_id() ^ bit))
         return value
@@ -103,25 +104,36 @@ class Results:
         cw.store_vector(self.out, place, elements, row.exists & (column < size), aligned=True)
 
 
+def merge_batch(target: Target) -> int:
+    """How many parts a work-item loads at once, since a GPU would otherwise wait for each in turn."""
+    return 2 if target.backend == "cpu" else 16
+
+
 @kernel
 def merge_splits(
     results: Results,
     parts: Annotated[Any, cw.readonly],
     logs: Annotated[Any, cw.readonly],
+    team: Annotated[int, cw.constexpr],
 ) -> None:
-    """Each part is the attention over its own keys, so the whole is their mean, weighted by their sums."""
-    sequence, query, head, column = (cw.global_id(axis) for axis in range(4))
+    """Each part is the attention over its own keys, so the whole is their mean, weighted by their sums.
+
+    A `team` of neighbouring lanes shares out the parts of one column.
+    """
+    sequence, query, head = (cw.global_id(axis) for axis in range(3))
+    column, member = divmod(cw.global_id(3), team)
     parts, logs = parts[sequence, query, head], logs[sequence, query, head]
-    # A batch's loads are all in flight at once, or a GPU would wait for each in turn.
-    batch, count = 2 if cw.target().backend == "cpu" else 16, len(logs)
-    softmax, mixed = Softmax.start(1, np.float32(1), ()), np.float32(0)
-    for first in range(0, count, batch):
-        splits = tuple(min(first + each, count - 1) for each in range(batch))
-        scores = tuple(
-            np.where(first + each < count, logs[split], UNSEEN) for each, split in enumerate(splits)
-        )
+    batch, count = merge_batch(cw.target()), len(logs)
+    peers = tuple(1 << level for level in range(team.bit_length() - 1))
+    softmax, mixed = Softmax.start(1, np.float32(1), peers), np.float32(0)
+    for first in range(0, count, team * batch):
+        wanted = tuple(first + each * team + member for each in range(batch))
+        scores = tuple(np.where(split < count, logs[min(split, count - 1)], UNSEEN) for split in wanted)
+        values = tuple(parts[min(split, count - 1), column] for split in wanted)
         weights, factor = softmax.advance(0, scores)
-        shares = tuple(weight * parts[split, column] for weight, split in zip(weights, splits, strict=True))
+        shares = tuple(weight * value for weight, value in zip(weights, values, strict=True))
         mixed = mixed * factor + in_chains(np.add, shares)
+    mixed = softmax.across_lanes(mixed, np.add)
     factor = results.settle(Row(sequence, query, head, True), 0, *softmax.finish(0), False)
-    results.out[sequence, query, head, 0, column] = mixed * factor
+    if member == 0:
+        results.out[sequence, query, head, 0, column] = mixed * factor
