@@ -18,6 +18,8 @@ _OTHER_SELECTOR = ("-global-isel",)
 
 # The bits that every chip's `v_readfirstlane_b32` has, whatever its registers.
 _OPCODE_BITS, _READ_FIRST_LANE = 0xFE01FE00, 0x7E000400
+# The top nine bits of the four `s_lshl<n>_add_u32`, which RDNA3 renumbered.
+_SHIFT_AND_ADD, _SHIFT_AND_ADD_SINCE_RDNA3 = range(0x12E, 0x132), range(0x10E, 0x112)
 
 
 def compile_safely(llvm_ir: str, machine: Machine) -> tuple[bytes, Machine]:
@@ -31,12 +33,18 @@ def compile_safely(llvm_ir: str, machine: Machine) -> tuple[bytes, Machine]:
 
 
 def _may_lose_lanes(llvm_ir: str, machine: Machine, product: bytes) -> bool:
-    # Assembly takes a second compile, so first look for a read other than our own, of the wave's number.
+    # Assembly takes a second compile, so first look for such a sum, and a read other than of the wave's number.
     words = np.frombuffer(product, "<u4", len(product) // 4)
     asked_for = int("llvm.amdgcn.readfirstlane" in llvm_ir)
-    if np.count_nonzero((words & _OPCODE_BITS) == _READ_FIRST_LANE) <= asked_for:
+    reads = np.count_nonzero((words & _OPCODE_BITS) == _READ_FIRST_LANE)
+    if reads <= asked_for or not may_shift_and_add(words, machine.processor).any():
         return False
     return _shifts_a_first_lane(worker.emit(llvm_ir, machine._replace(product="assembly")).decode())
+
+
+def may_shift_and_add(words: np.ndarray, processor: str) -> np.ndarray:
+    is_older = processor.startswith(("gfx9", "gfx10"))
+    return np.isin(words >> 23, _SHIFT_AND_ADD if is_older else _SHIFT_AND_ADD_SINCE_RDNA3)
 
 
 def _shifts_a_first_lane(assembly: str) -> bool:
