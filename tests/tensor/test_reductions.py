@@ -8,6 +8,7 @@ from support.layouts import TYPES, pick, random_shape, seeds, strided, whole_num
 from support.tensors import assert_same, on, poison_free_memory
 
 import crosswave as cw
+from crosswave.kernels.reductions import arranging
 from crosswave.tensor.compiling import plan_for_target
 
 
@@ -32,6 +33,12 @@ def test_random_reductions(device, seed):
     x = strided(generator, host, device)
     poison_free_memory(device, expected.nbytes)
     assert_same(getattr(cw, name)(x, axis, **options), expected)
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_the_cpu_unrolled_at_any_size(monkeypatch, seed):
+    monkeypatch.setattr(arranging, "_CPU_ELEMENTS_TO_UNROLL", 0)
+    test_random_reductions(cw.device("cpu"), 1000 + seed)
 
 
 @pytest.mark.parametrize("seed", seeds(1))

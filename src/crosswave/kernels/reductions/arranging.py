@@ -41,6 +41,8 @@ _SHORT_PIECE_BYTES = 64
 _MOST_HELD_BYTES = 128
 _MOST_SHARED_BYTES = 32 * 1024
 _CPU_ELEMENTS_TO_SHARE = 1 << 16
+# Fewer take about a microsecond in any kernel, and an unrolled one takes several times longer to compile.
+_CPU_ELEMENTS_TO_UNROLL = 1 << 11
 
 
 class Arrangement(NamedTuple):
@@ -64,7 +66,7 @@ def arrange(
     height, breadth = (width, 1) if across else (1, width)
     count, length = math.prod(row_shape) // height, math.prod(column_shape) // breadth
     if target.backend == "cpu":
-        tile = _cpu_tile(length, across, width, target)
+        tile = _cpu_tile(problem, length, across, width, target)
     elif across:
         tile = _tile_across(problem, row_shape, length, width, multiprocessors)
     else:
@@ -157,7 +159,7 @@ def _vector_width(problem: Problem, across: bool, target: Target) -> int:
     moving = [view for view in (*problem.inputs, *problem.outputs) if view.strides[-1] != 0]
     if not moving:
         return 1
-    if target.backend == "cpu" and not across:
+    if target.backend == "cpu" and (not across or moving[0].size < _CPU_ELEMENTS_TO_UNROLL):
         # Neighbouring work-items already share a SIMD register.
         return 1
     width = _widest(moving)
@@ -232,10 +234,10 @@ def _tile_along(problem: Problem, length: int, width: int, target: Target, rerea
     return Tile(max(_GROUP // lanes, 1), min(lanes, most), depth, width, across=False, whole=lanes <= most)
 
 
-def _cpu_tile(length: int, across: bool, width: int, target: Target) -> Tile:
+def _cpu_tile(problem: Problem, length: int, across: bool, width: int, target: Target) -> Tile:
     """A group is one wave, so that it never waits at a barrier."""
     rows, lanes = (target.wave_size, 1) if across else (1, target.wave_size)
-    depth = 4 if length > lanes else 1
+    depth = 4 if length > lanes and problem.arrays[0].size >= _CPU_ELEMENTS_TO_UNROLL else 1
     return Tile(rows, lanes, depth, width, across, whole=not across and length <= depth * lanes)
 
 
