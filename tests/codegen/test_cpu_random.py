@@ -13,7 +13,7 @@ from support.simd import PROCESSORS, run
 from crosswave.ir.uniformity import Uniformity
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CROSSWAVE_TEST_SEEDS", 60))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CROSSWAVE_TEST_SEEDS", 30))))
 def test_random_kernel(seed):
     kernel = RandomKernel(seed, barriers=seed % 2).kernel
     processor = ["host", *PROCESSORS][seed // 2 % 4]

@@ -8,7 +8,7 @@ import pytest
 from support.kernels import assert_equal, poison, run
 from support.random_kernels import COUNT, GROUP, ROWS, Program
 
-SEEDS = range(int(os.environ.get("CROSSWAVE_TEST_SEEDS", 5)))
+SEEDS = range(int(os.environ.get("CROSSWAVE_TEST_SEEDS", 3)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

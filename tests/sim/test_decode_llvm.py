@@ -21,7 +21,7 @@ pytestmark = [
 
 SEPARATOR = "s_nop 0x1234"
 PADDING = bytes.fromhex("214380bf")  # a literal if one is wanted, and otherwise s_nop 0x4321
-DRAWS = (4, 40, 1000)  # for each opcode, until one is legal
+DRAWS = (2, 20, 200, 1000)  # for each opcode, until one is legal
 FIXED = {"op_sel_hi": 7, "dst_sel": 6}  # what some opcodes demand of a modifier that they lack
 
 

@@ -100,7 +100,9 @@ MATHS = {
 }
 
 
-def test_each_name_of_the_maths_library_means_its_function(device):
+def test_each_name_of_the_maths_library_means_its_function():
+    """Names are bound before a device is known. tests/lang has the functions themselves on every device."""
+    device = cw.devices()[0]
     host = np.random.default_rng(8).uniform(0.1, 0.9, 8).astype(np.float32)
     inputs = {name: host + 1 if name == "arccosh" else host for name in MATHS}
     everything = cw.jit(lambda arrays: {name: getattr(cw, name)(x) for name, x in arrays.items()})
