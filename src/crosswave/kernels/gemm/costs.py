@@ -64,6 +64,10 @@ _CLUSTER_COST = 4_000_000
 _SHORTEST_SPLIT, _SHORTEST_PART = 2048, 512
 """Less depth would not pay for a second launch."""
 
+_STREAMED_ASPECT = 64
+_STREAMED_LOAD = 80
+"""In place of `bare_loads`, where more of them miss the cache."""
+
 _MULTIPLY_ADDS = {1: 4096, 2: 2048, 4: 128, 8: 128}
 """What a multiprocessor does in a cycle, by the size of a real element."""
 _LAUNCH_CYCLES = 5000
@@ -144,6 +148,21 @@ def _rounds(schedule: Schedule, tiles: int, multiprocessors: int) -> float:
     return rounds - idle * (1 - _LOOPS[schedule.family].idle_loss)
 
 
+def _streams(product: Product) -> bool:
+    """Whether the operands are so long that they come from memory, for a few tiles that read them together."""
+    _, rows, columns, depth = product.sizes
+    is_plain = all(each.is_in_memory and not each.limits for each in product.factors)
+    return is_plain and depth >= _STREAMED_ASPECT * max(rows, columns)
+
+
+def _reading_cost(product: Product, multiprocessors: int) -> float:
+    """No tile can beat this, so among those that reach it the fewest partial sums win."""
+    batch, rows, columns, depth = product.sizes
+    itemsize = product.dtype.itemsize
+    cycles = batch * (rows + columns) * depth * itemsize / (2 * _COPIED_BYTES * multiprocessors)
+    return cycles * _MULTIPLY_ADDS[itemsize]
+
+
 def cost(schedule: Schedule, product: Product, multiprocessors: int) -> float:
     """The busiest multiprocessor's time. Large tiles load less; small ones waste less at edges."""
     return _cost_in_parts(schedule, product, multiprocessors, part_count(schedule, product, multiprocessors))
@@ -163,6 +182,9 @@ def _cost_in_parts(schedule: Schedule, product: Product, multiprocessors: int, p
     # A crowded loop leaves its pauses for the other groups to fill, and they miss some.
     pauses = area // 12 if schedule.family == "dmma" and dmma.is_crowded(schedule) else 0
     step = max(loop.multiply * area + pauses + loop.load * loaded, bare_load * loaded)
+    if schedule.family == "wgmma" and _streams(product):
+        floor = _reading_cost(product, multiprocessors) / (rounds * padded_depth)
+        step = max(step, _STREAMED_LOAD * loaded, floor)
     finish = _EPILOGUE_COST + _EPILOGUE_WAIT / (schedule.occupancy * schedule.teams)
     finish *= _store_awkwardness(product.outputs[0], columns, loop)
     once = _CLUSTER_COST if schedule.cluster > 1 else 0
