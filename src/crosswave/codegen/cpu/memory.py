@@ -22,7 +22,7 @@ IS_LARGE = Register("i1", "%is_large")
 _PREFETCH_BYTES = 2048
 # Up to this stride, reading across the gaps and permuting beats a gather.
 _WIDEST_GAP = 4
-_LANES_WITH_MASK_REGISTERS = 16
+LANES_WITH_MASK_REGISTERS = 16
 # For the lanes of AVX-512 and of AVX2: the narrowest element for which each masked access is one instruction.
 _NATIVE_MASKED_BYTES = {
     16: {"load": 1, "store": 1, "gather": 4, "scatter": 4},
@@ -176,7 +176,7 @@ class Memory:
             return [function.select(strays, *pair) for pair in zip(late, early, strict=True)]
 
         def broken() -> list[Register]:
-            if access.width > 1 or self.lanes < _LANES_WITH_MASK_REGISTERS:
+            if access.width > 1 or self.lanes < LANES_WITH_MASK_REGISTERS:
                 return scattered()
             # A wave often straddles the end of a row.
             second, others = split(strays)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from crosswave import ir
 from crosswave.codegen.cpu.copies import FALSE, Copies
 from crosswave.codegen.cpu.lanes import LINE_BYTES, int64
-from crosswave.codegen.cpu.memory import accessed, moves_pointers
+from crosswave.codegen.cpu.memory import LANES_WITH_MASK_REGISTERS, accessed, moves_pointers
 from crosswave.codegen.cpu.preview import Preview
 from crosswave.codegen.llvm import Register
 from crosswave.ir import opcodes
@@ -18,6 +18,8 @@ from crosswave.ir.uniformity import Uniformity
 
 # In a shorter stretch, one more ragged wave costs more than it saves.
 _LEAST_ALIGNED_WAVES = 12
+# The same without mask registers, where a masked store takes dozens of cycles.
+_LEAST_ALIGNED_BYTES = 1536
 # Smaller arrays may stay in the last cache until the next kernel reads them.
 _LEAST_STREAMED_BYTES = 16 << 20
 # For a kernel of up to this many operations, a call is much of what a short row costs.
@@ -185,7 +187,10 @@ class Sweeps:
             gap = function.binary("and", gap, int64(min(size * function.lanes, LINE_BYTES) - 1))
             return [function.binary("udiv", gap, int64(size))]
 
-        is_long = function.compare("icmp uge", length, int64(_LEAST_ALIGNED_WAVES * function.lanes))
+        least = _LEAST_ALIGNED_WAVES * function.lanes
+        if function.lanes < LANES_WITH_MASK_REGISTERS:
+            least = max(least, _LEAST_ALIGNED_BYTES // size)
+        is_long = function.compare("icmp uge", length, int64(least))
         return function.either(is_long, to_boundary, lambda: [int64(0)])[0]
 
     def _run_stretch(
