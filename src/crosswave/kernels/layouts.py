@@ -10,6 +10,11 @@ from crosswave.runtime import View
 VECTOR_BYTES = 16
 
 
+def covering(length: int, step: int) -> int:
+    """How many steps it takes to cover a length."""
+    return -(-length // step)
+
+
 def power_of_two_covering(count: int) -> int:
     """The least power of two that is at least `count`."""
     return 1 << (count - 1).bit_length()

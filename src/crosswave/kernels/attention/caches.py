@@ -8,6 +8,7 @@ from ml_dtypes import float8_e4m3fn
 
 import crosswave.lang as cw
 from crosswave.kernels.attention.sequences import PerSequence, find_cache, per_sequence
+from crosswave.kernels.layouts import covering
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch
 from crosswave.targets import Target
@@ -117,7 +118,7 @@ def plan_fp8_store(problem: Store, target: Target, multiprocessors: int, allocat
     (cache,), (rows,) = problem.caches, problem.rows
     *outer, size = rows.shape
     arguments = cache, rows, _Slots.of(problem), size - problem.rotary
-    groups = (*outer, -(-size // FP8_BLOCK))
+    groups = (*outer, covering(size, FP8_BLOCK))
     return prepare_call(
         store_rounded, *arguments, target=target, groups=groups, group=(1, 1, 1, FP8_BLOCK)
     ).launches

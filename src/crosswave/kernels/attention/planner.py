@@ -18,7 +18,7 @@ from crosswave.kernels.attention.tiled import TiledSchedule, tiled_attention
 from crosswave.kernels.attention.wgmma import PANEL, Tour, WarpgroupSchedule, wgmma_attention
 from crosswave.kernels.attention.work import Work
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES
-from crosswave.kernels.layouts import power_of_two_covering, takes_vectors
+from crosswave.kernels.layouts import covering, power_of_two_covering, takes_vectors
 from crosswave.launch import TensorMap, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Target
@@ -66,10 +66,6 @@ def plan_attention(
     return _plan_tiles(problem, schedule, splits, target, allocate)
 
 
-def _pieces(amount: int, piece: int) -> int:
-    return -(-amount // piece)
-
-
 def _takes_vectors(problem: Attention) -> bool:
     return all(view.shape[3] % _GRAIN == 0 and takes_vectors(view) for view in problem.inputs)
 
@@ -87,7 +83,7 @@ def _warpgroup_schedule(problem: Attention, target: Target) -> WarpgroupSchedule
         return None
     if not (_takes_vectors(problem) and all(map(_is_addressable, problem.inputs))):
         return None
-    key_width, value_width = (_pieces(size, PANEL) * PANEL for size in problem.sizes)
+    key_width, value_width = (covering(size, PANEL) * PANEL for size in problem.sizes)
     # Beside longer results, registers hold only half the scores.
     for keys in (128, 64) if value_width <= 128 else (64,):
         schedule = WarpgroupSchedule(problem.dtype, key_width, value_width, keys)
@@ -100,8 +96,8 @@ def _plan_warpgroups(
     problem: Attention, schedule: WarpgroupSchedule, target: Target, multiprocessors: int
 ) -> list[Launch]:
     batch, queries, heads, _ = problem.queries.shape
-    tiles = _pieces(queries, schedule.rows)
-    bundles = _pieces(tiles, 2) if problem.is_causal and batch * heads * tiles > multiprocessors else tiles
+    tiles = covering(queries, schedule.rows)
+    bundles = covering(tiles, 2) if problem.is_causal and batch * heads * tiles > multiprocessors else tiles
     count = batch * heads * bundles
     tour = Tour(
         problem.timeline,
@@ -154,7 +150,7 @@ def _tiled_schedule(problem: Attention, target: Target) -> TiledSchedule | None:
     if instruction is None or not _takes_vectors(problem):
         return None
     family, width = instruction.family, max(power_of_two_covering(max(problem.sizes)), _NARROWEST_SLICE)
-    wanted = power_of_two_covering(_pieces(problem.rows, BLOCK))
+    wanted = power_of_two_covering(covering(problem.rows, BLOCK))
     # RDNA3's operands take twice the registers, which leaves a lone wave too few to carry a whole tile.
     is_cramped = instruction.a.slot_count == instruction.k and wanted == 1
     slices = max(width // (_NARROWEST_SLICE if is_cramped else _WIDEST_SLICE), 1)
@@ -176,7 +172,7 @@ def _tiled_schedule(problem: Attention, target: Target) -> TiledSchedule | None:
 
 def _plain_schedule(problem: Attention, target: Target) -> PlainSchedule:
     lanes, size = target.wave_size, max(problem.sizes)
-    held = _pieces(size, lanes)
+    held = covering(size, lanes)
     rows = min(problem.rows, 4 if held <= 8 else 2)
     in_vectors = target.backend != "cpu" and _takes_vectors(problem)
     run = min(power_of_two_covering(held), 4) if in_vectors else 1
@@ -185,11 +181,11 @@ def _plain_schedule(problem: Attention, target: Target) -> PlainSchedule:
 
 
 def _pitch(problem: Attention, rows: int) -> int:
-    return problem.sharers if problem.selected is None else _pieces(problem.sharers, rows) * rows
+    return problem.sharers if problem.selected is None else covering(problem.sharers, rows) * rows
 
 
 def _tiles(problem: Attention, rows: int) -> int:
-    return _pieces(problem.queries.shape[1] * _pitch(problem, rows), rows)
+    return covering(problem.queries.shape[1] * _pitch(problem, rows), rows)
 
 
 def _splits(problem: Attention, schedule: _Schedule, target: Target, multiprocessors: int) -> int:
@@ -207,7 +203,7 @@ def _splits(problem: Attention, schedule: _Schedule, target: Target, multiproces
         by_registers = _MOST_WAVES // (schedule.bands * schedule.slices)
         resident = min(target.shared_bytes // schedule.shared_bytes, by_registers)
         # More groups than keep memory busy would only lengthen the merge.
-        resident = min(resident, _pieces(_BYTES_TO_SATURATE, schedule.shared_bytes))
+        resident = min(resident, covering(_BYTES_TO_SATURATE, schedule.shared_bytes))
         room, fewest_keys = resident * multiprocessors, 2 * schedule.keys
     return max(min(room // groups, problem.most_keys // fewest_keys, _MOST_SPLITS), 1)
 
@@ -238,7 +234,7 @@ def _plan_tiles(
     groups = outer[0], problem.keys.shape[2], splits, _tiles(problem, schedule.rows)
     launches = _noted(_prepare_tiles(work, schedule, groups, target), schedule)
     if splits > 1:
-        team = 1 if target.backend == "cpu" else power_of_two_covering(_pieces(splits, merge_batch(target)))
+        team = 1 if target.backend == "cpu" else power_of_two_covering(covering(splits, merge_batch(target)))
         arguments = problem.results, results.out, results.logs, team
         merge = prepare_call(
             merge_splits, *arguments, target=target, ndrange=(*outer, size * team), group=(1, 1, 1, 64)

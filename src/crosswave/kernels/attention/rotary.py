@@ -8,6 +8,7 @@ import numpy as np
 
 import crosswave.lang as cw
 from crosswave.kernels.attention.sequences import PerSequence, per_sequence
+from crosswave.kernels.layouts import covering
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Target
@@ -73,7 +74,7 @@ def plan_rotation(
     out, x = problem.out, problem.x
     batch, tokens, heads, size = x.shape
     is_in_place = out.region == x.region
-    items = problem.frequencies.size if is_in_place else -(-size // 2)
+    items = problem.frequencies.size if is_in_place else covering(size, 2)
     if target.backend == "cpu":
         heads_each = heads
     else:
@@ -90,5 +91,5 @@ def plan_rotation(
         problem.is_adjacent,
         isinstance(problem.position, View) and problem.position.ndim == 2,
         target=target,
-        ndrange=(batch, tokens, -(-heads // heads_each), items),
+        ndrange=(batch, tokens, covering(heads, heads_each), items),
     ).launches

@@ -22,7 +22,7 @@ from crosswave.kernels.gemm import Epilogue, direct
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS, Matrix, Stride, length_of, merged, regroup
 from crosswave.kernels.gemm.operands import Index
 from crosswave.kernels.gemm.problem import Allocate
-from crosswave.kernels.gemm.schedule import covering
+from crosswave.kernels.layouts import covering
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Layout, Mode, Target

@@ -22,8 +22,8 @@ from crosswave.kernels.convolution.lines import Lines, fits_32_bits
 from crosswave.kernels.convolution.problem import Convolution
 from crosswave.kernels.gemm import Epilogue
 from crosswave.kernels.gemm.matrices import length_of
-from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import slot_offsets
+from crosswave.kernels.layouts import covering
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch
 from crosswave.targets import Layout, MatrixInstruction, Mode, Target

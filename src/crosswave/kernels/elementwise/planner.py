@@ -15,7 +15,13 @@ from crosswave.kernels.elementwise.kernels import (
     elementwise_squares,
     elementwise_tiles,
 )
-from crosswave.kernels.layouts import VECTOR_BYTES, fewest_axes, power_of_two_covering, takes_vectors
+from crosswave.kernels.layouts import (
+    VECTOR_BYTES,
+    covering,
+    fewest_axes,
+    power_of_two_covering,
+    takes_vectors,
+)
 from crosswave.launch import Kernel, prepare_call
 from crosswave.runtime import Launch, View
 from crosswave.targets import Target
@@ -70,7 +76,7 @@ def plan_elementwise(
     work = Work(function, outputs, inputs, tuple(scalars), tuple(view.strides[-1] == 0 for view in inputs))
     shape = choice.shape or outputs[0].shape
     block = (1,) * (len(shape) - len(choice.block)) + choice.block
-    counts = tuple(-(-size // taken) for size, taken in zip(shape, block, strict=True))
+    counts = tuple(covering(size, taken) for size, taken in zip(shape, block, strict=True))
     group = None if choice.group is None else (1,) * (len(shape) - len(choice.group)) + choice.group
     if choice.kernel is elementwise_squares:
         # Every lane of a wave takes part in a transposition, even past the edge.

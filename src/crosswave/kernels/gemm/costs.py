@@ -10,7 +10,8 @@ from crosswave.dtypes import PARTS, DType
 from crosswave.kernels.gemm import dmma, wgmma_schedules
 from crosswave.kernels.gemm.matrices import LINE_BYTES, SECTOR_BYTES, WIDEST_ACCESS, Matrix
 from crosswave.kernels.gemm.problem import Product
-from crosswave.kernels.gemm.schedule import Schedule, covering
+from crosswave.kernels.gemm.schedule import Schedule
+from crosswave.kernels.layouts import covering
 from crosswave.runtime import View
 
 

@@ -14,9 +14,9 @@ from crosswave.kernels.gemm.epilogue import DirectWriter, TileEpilogue
 from crosswave.kernels.gemm.matrices import index_type
 from crosswave.kernels.gemm.operands import Operand
 from crosswave.kernels.gemm.problem import Allocate, Product
-from crosswave.kernels.gemm.schedule import Tile, covering
+from crosswave.kernels.gemm.schedule import Tile
 from crosswave.kernels.gemm.semirings import Semiring
-from crosswave.kernels.layouts import power_of_two_covering
+from crosswave.kernels.layouts import covering, power_of_two_covering
 from crosswave.lang.nvidia_streaming import wait_for_previous_kernel
 from crosswave.launch import kernel, prepare_call
 from crosswave.runtime import Launch

@@ -19,6 +19,7 @@ from crosswave.kernels.gemm.matrices import (
     Strides,
     merged,
 )
+from crosswave.kernels.layouts import covering
 from crosswave.runtime import View
 from crosswave.targets import Target
 
@@ -173,7 +174,7 @@ class Contraction:
         if array == RESULT:
             return rows * columns
         own, other = (rows, columns) if array == LEFT else (columns, rows)
-        return own * depth * -(-other // _TYPICAL_TILE)
+        return own * depth * covering(other, _TYPICAL_TILE)
 
     def _line(self, array: int, group: Group) -> Index | None:
         """The group's fastest index among those that lead through an array's cache lines."""

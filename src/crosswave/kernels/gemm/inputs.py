@@ -12,8 +12,8 @@ import numpy as np
 
 import crosswave.lang as cw
 from crosswave.kernels.gemm.operands import Index, Operand, shifted
-from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import CHUNK_BYTES, slot_offsets
+from crosswave.kernels.layouts import covering
 from crosswave.targets import Layout
 
 _REGISTER_BYTES = 4

@@ -31,6 +31,7 @@ from crosswave.kernels.gemm.schedule import Schedule, Tiling, zero_fragments
 from crosswave.kernels.gemm.streams import Chores, CopiedFeed, StagedFeed, Steps, Stream, can_copy, perform
 from crosswave.kernels.gemm.tiles import CHUNK_BYTES, operand_tiles
 from crosswave.kernels.gemm.writers import LineWriter, fills_lines
+from crosswave.kernels.layouts import covering
 from crosswave.lang import amd
 from crosswave.launch import kernel
 from crosswave.targets import MatrixInstruction
@@ -113,7 +114,7 @@ def _product_order(rows: int, columns: int, steps: int) -> tuple[tuple[int, ...]
 
 
 def _half(count: int) -> int:
-    return -(-count // 2)
+    return covering(count, 2)
 
 
 @dataclass(frozen=True)

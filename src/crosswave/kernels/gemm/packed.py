@@ -14,8 +14,9 @@ import crosswave.lang as cw
 from crosswave.dtypes import DType, accumulator_for
 from crosswave.kernels.gemm.epilogue import DirectWriter, TileEpilogue
 from crosswave.kernels.gemm.operands import CACHE_LINE_BYTES, Index, Operand, shifted
-from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling, covering
+from crosswave.kernels.gemm.schedule import Schedule, Tile, Tiling
 from crosswave.kernels.gemm.tiles import step_along
+from crosswave.kernels.layouts import covering
 from crosswave.launch import kernel
 from crosswave.targets import Layout, Mode, Target
 

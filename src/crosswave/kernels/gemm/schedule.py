@@ -11,11 +11,8 @@ from crosswave.dtypes import DType
 from crosswave.errors import UnsupportedError
 from crosswave.kernels.gemm.matrices import index_type
 from crosswave.kernels.gemm.semirings import SUM_PRODUCT, Semiring
+from crosswave.kernels.layouts import covering
 from crosswave.targets import Layout, Mode, Target
-
-
-def covering(length: int, step: int) -> int:
-    return -(-length // step)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import crosswave.lang as cw
 from crosswave import dtypes, runtime
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.problem import Product
-from crosswave.kernels.gemm.schedule import covering
+from crosswave.kernels.layouts import covering
 from crosswave.launch import kernel
 from crosswave.runtime import Device, Launch, Placeholder, Plan, ScalarInput, View, contiguous_strides
 from crosswave.runtime.memory import aligned

@@ -4,9 +4,10 @@ from crosswave import dtypes
 from crosswave.dtypes import DType
 from crosswave.kernels.gemm.matrices import Matrix
 from crosswave.kernels.gemm.problem import Product
-from crosswave.kernels.gemm.schedule import Schedule, covering
+from crosswave.kernels.gemm.schedule import Schedule
 from crosswave.kernels.gemm.tensor_maps import MappedOperand
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES
+from crosswave.kernels.layouts import covering
 from crosswave.targets import Target
 
 WARPGROUP = 128

@@ -7,7 +7,7 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave.kernels.gemm import Epilogue
 from crosswave.kernels.gemm.epilogue import TileEpilogue
-from crosswave.kernels.gemm.schedule import covering
+from crosswave.kernels.layouts import covering
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.results import epilogue_argument, finish
 from crosswave.kernels.quantised.weights import StoredWeights, Weights

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import crosswave.lang as cw
 from crosswave.kernels.gemm.operands import CACHE_LINE_BYTES
-from crosswave.kernels.gemm.schedule import covering
+from crosswave.kernels.layouts import covering
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.results import Shape
 from crosswave.kernels.quantised.sums import Problem, Sums

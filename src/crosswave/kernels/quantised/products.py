@@ -8,8 +8,7 @@ from crosswave.kernels.gemm import SEMIRINGS, Epilogue, direct, planner
 from crosswave.kernels.gemm.epilogue import TileEpilogue
 from crosswave.kernels.gemm.matrices import Matrix, Stride, merged
 from crosswave.kernels.gemm.problem import Allocate, Product, unchanged
-from crosswave.kernels.gemm.schedule import covering
-from crosswave.kernels.layouts import power_of_two_covering
+from crosswave.kernels.layouts import covering, power_of_two_covering
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.few_rows import RowSchedule, row_product
 from crosswave.kernels.quantised.hopper import planner as hopper

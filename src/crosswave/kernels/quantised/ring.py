@@ -16,7 +16,7 @@ import numpy as np
 
 import crosswave.lang as cw
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
-from crosswave.kernels.gemm.schedule import covering
+from crosswave.kernels.layouts import covering
 from crosswave.kernels.quantised.blocks import RUN, Codes
 from crosswave.kernels.quantised.digits import PIECE, PIECE_BYTES, PIECE_RUNS, Digits, first_run
 from crosswave.kernels.quantised.lanes import LANES, team_sums

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from crosswave.kernels.layouts import (
     VECTOR_BYTES,
+    covering,
     divisors_of,
     fewest_axes,
     power_of_two_covering,
@@ -73,13 +74,13 @@ def arrange(
         tile = _tile_along(problem, length, width, target, rereads=problem.walks > 1 and not scans)
         # Padding costs as much arithmetic as elements do.
         if tile.whole and not scans and problem.arrays[0].size >= _LARGE:
-            tile = dataclasses.replace(tile, depth=-(-length // tile.lanes), snug=True)
+            tile = dataclasses.replace(tile, depth=covering(length, tile.lanes), snug=True)
 
-    blocks, steps = -(-count // tile.rows), -(-length // tile.step)
+    blocks, steps = covering(count, tile.rows), covering(length, tile.step)
     splits = 1 if tile.whole else _splits(problem, tile, blocks, steps, target, multiprocessors)
     if scans and splits > 1 and can_relay(tile, problem.passes[0].operators[0], target):
         tile, splits = dataclasses.replace(tile, whole=True), steps
-    chunk = -(-steps // splits) * tile.step
+    chunk = covering(steps, splits) * tile.step
 
     fast_shape = row_shape if across else column_shape
     neighbours = min(tile.rows if across else tile.lanes, target.wave_size)
@@ -94,7 +95,7 @@ def arrange(
         unbroken=neighbours if len(fast_shape) > 1 and fast_shape[-1] % (neighbours * width) == 0 else 1,
         ends=ends,
     )
-    return Arrangement(problem, rows, blocks, -(-length // chunk))
+    return Arrangement(problem, rows, blocks, covering(length, chunk))
 
 
 def for_combining(arrangement: Arrangement, target: Target) -> Arrangement:
@@ -103,10 +104,10 @@ def for_combining(arrangement: Arrangement, target: Target) -> Arrangement:
     if target.backend == "cpu" or not rows.tile.across:
         return Arrangement(problem, rows, blocks, 1)
     depth = min(rows.tile.depth, _COMBINING_DEPTH)
-    lanes = min(power_of_two_covering(-(-splits // depth)), _GROUP)
+    lanes = min(power_of_two_covering(covering(splits, depth)), _GROUP)
     tile = dataclasses.replace(rows.tile, rows=_GROUP // lanes, lanes=lanes, depth=depth)
     return Arrangement(
-        problem, dataclasses.replace(rows, tile=tile, unbroken=1), -(-rows.count // tile.rows), 1
+        problem, dataclasses.replace(rows, tile=tile, unbroken=1), covering(rows.count, tile.rows), 1
     )
 
 
@@ -196,7 +197,7 @@ def _depth(problem: Problem, width: int) -> int:
     else:
         # Elements that are held are widened, and too many registers leave room for too few groups.
         depth = 2 if width > 4 and problem.walks > 1 else 4
-    return max(depth // power_of_two_covering(-(-problem.reduced // 2) or 1), 1)
+    return max(depth // power_of_two_covering(covering(problem.reduced, 2) or 1), 1)
 
 
 def _tile_across(problem: Problem, row_shape: Shape, length: int, width: int, multiprocessors: int) -> Tile:
@@ -210,16 +211,16 @@ def _tile_across(problem: Problem, row_shape: Shape, length: int, width: int, mu
     # Where only a few rows lie side by side, what follows them in memory is their next elements.
     neighbours = row_shape[-1] // width if row_shape[-1] * itemsize < _SHORT_PIECE_BYTES else count
     rows = min(power_of_two_covering(neighbours), rows)
-    lanes = min(power_of_two_covering(-(-length // depth)), _GROUP // rows)
+    lanes = min(power_of_two_covering(covering(length, depth)), _GROUP // rows)
     return Tile(_GROUP // lanes, lanes, depth, width, across=True, whole=lanes * depth >= length)
 
 
 def _tile_along(problem: Problem, length: int, width: int, target: Target, rereads: bool) -> Tile:
     # Four vectors side by side use whole sectors of the cache. Shorter rows do that by lying together.
     depth = min(
-        _depth(problem, width), power_of_two_covering(length if length * width <= 4 else -(-length // 4))
+        _depth(problem, width), power_of_two_covering(length if length * width <= 4 else covering(length, 4))
     )
-    lanes = power_of_two_covering(-(-length // depth))
+    lanes = power_of_two_covering(covering(length, depth))
     most = target.largest_group if rereads else _GROUP
     # A row that fits the group's registers is read only once.
     held = width * sum(max(view.dtype.itemsize, 4) for view in problem.inputs[: problem.reduced])
@@ -257,4 +258,4 @@ def _splits(
     if problem.outputs or problem.walks > 1:
         # Every group reads what all the others found, which must stay small beside its own chunk.
         wanted = min(wanted, math.isqrt(steps * tile.step // 2))
-    return max(wanted, -(-steps // _MOST_STEPS))
+    return max(wanted, covering(steps, _MOST_STEPS))

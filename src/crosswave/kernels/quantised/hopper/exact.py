@@ -13,8 +13,8 @@ import numpy as np
 
 import crosswave.lang as cw
 from crosswave.dtypes import DType
-from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import BANK_ROW_BYTES
+from crosswave.kernels.layouts import covering
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.hopper.tiling import STAGES, STEP, STEP_RUNS, Tile, TileSchedule
 from crosswave.kernels.quantised.lanes import LANES, team_sums

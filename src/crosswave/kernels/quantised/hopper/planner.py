@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
-from crosswave.kernels.gemm.schedule import covering
+from crosswave.kernels.layouts import covering
 from crosswave.kernels.quantised.hopper import exact, rounded
 from crosswave.kernels.quantised.hopper.tiling import STEP, TileSchedule, map_blocks
 from crosswave.kernels.quantised.lanes import LANES

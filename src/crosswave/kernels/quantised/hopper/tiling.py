@@ -15,8 +15,8 @@ import numpy as np
 import crosswave.lang as cw
 from crosswave import dtypes
 from crosswave.kernels.gemm.matrices import WIDEST_ACCESS
-from crosswave.kernels.gemm.schedule import covering
 from crosswave.kernels.gemm.tiles import slot_offsets
+from crosswave.kernels.layouts import covering
 from crosswave.kernels.quantised.blocks import RUN
 from crosswave.kernels.quantised.formats import Format
 from crosswave.kernels.quantised.lanes import LANES
