@@ -66,6 +66,7 @@ EPILOGUES = {
 
 
 @pytest.mark.parametrize("name", EPILOGUES)
+@pytest.mark.alternating
 def test_epilogues(device, name):
     shapes = [(2, 16, 24), (24, 32), (32,), (2, 16, 32)]
     hosts = [small_integers(seed, shape, np.float16) for seed, shape in enumerate(shapes)]

@@ -98,11 +98,13 @@ PURE = [combine, combine, transpose, reshape, select]
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.alternating
 def test_arithmetic_and_views(device, seed):
     check(device, seed, PURE)
 
 
 @pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.alternating
 def test_with_writes(device, seed):
     check(device, seed, [*PURE, write, write])
 
@@ -113,6 +115,7 @@ def test_with_products(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.alternating
 def test_with_reductions(device, seed):
     salt = sum(device.name.encode())
     check(

@@ -65,12 +65,14 @@ def rotation(patterns):
 
 
 @pytest.mark.parametrize(("spec", "sizes", "dtype", "number"), rotation(TILED))
+@pytest.mark.alternating
 def test_tiled(device, forced, spec, sizes, dtype, number):
     function = forced(lambda a, b: cw.einsum(spec, a, b), number)
     check(device, spec, sizes, dtype, lambda _, a, b: function(a, b))
 
 
 @pytest.mark.parametrize(("spec", "sizes", "dtype", "number"), rotation(DIRECT))
+@pytest.mark.alternating
 def test_direct(device, spec, sizes, dtype, number):
     check(device, spec, sizes, dtype)
 
@@ -101,6 +103,7 @@ def test_operand_and_result_both_move_in_long_pieces_though_they_cross():
     ("semiring", "best", "dtype"), [("max-plus", np.max, "f4"), ("min-plus", np.min, "i4")]
 )
 @pytest.mark.parametrize("sizes", [(70, 2101, 20), (5, 4099, 1)])
+@pytest.mark.alternating
 def test_padding_never_wins_a_tropical_sum(device, semiring, best, dtype, sizes):
     rows, depth, columns = sizes
     generator = np.random.default_rng(0)

@@ -69,6 +69,7 @@ def test_hopper_loads_an_epilogues_inputs_early(hopper, forced, dtype, columns):
 
 
 @pytest.mark.parametrize(("number", "layout"), SOME_SCHEDULES)
+@pytest.mark.alternating
 def test_nothing_aligned(device, forced, number, layout):
     a, b = random_array((271, 201), cw.float16, seed=3), random_array((201, 139), cw.float16, seed=4)
     check_matmul(device, a, b, LAYOUTS[layout], cw.float32, forced(cw.matmul, number))
@@ -76,6 +77,7 @@ def test_nothing_aligned(device, forced, number, layout):
 
 @pytest.mark.parametrize(("number", "layout"), SOME_SCHEDULES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.alternating
 def test_full_precision(device, forced, number, layout, dtype):
     a, b = random_array((268, 100), dtype, seed=5), random_array((100, 140), dtype, seed=6)
     check_matmul(device, a, b, LAYOUTS[layout], function=forced(cw.matmul, number))
@@ -95,6 +97,7 @@ def test_each_schedule_on_cuda_sums_in_float64(forced, dtype):
 
 
 @pytest.mark.parametrize("number", sorted({number for number, _ in SOME_SCHEDULES}))
+@pytest.mark.alternating
 def test_a_padded_strided_dilated_grouped_convolution(device, forced, number):
     x, w = random_array((2, 19, 23, 16), cw.float16, seed=7), random_array((3, 3, 8, 144), cw.float16, seed=8)
     options = {"stride": (1, 2), "padding": ((2, 1), (0, 1)), "dilation": (2, 1), "groups": 2}
@@ -105,6 +108,7 @@ def test_a_padded_strided_dilated_grouped_convolution(device, forced, number):
 
 
 @pytest.mark.parametrize("number", sorted({number for number, _ in SOME_SCHEDULES}))
+@pytest.mark.alternating
 def test_outputs_of_two_types_and_layouts(device, forced, number):
     def fused(a, b, bias):
         total = cw.matmul(a, b, out_dtype=cw.float32) + bias
@@ -123,6 +127,7 @@ def test_outputs_of_two_types_and_layouts(device, forced, number):
 @pytest.mark.parametrize(
     "sizes", [(1, 1, 1), (1, 37, 1), (1, 64, 72), (65, 1, 3), (5, 3, 1), (8, 8, 8), (3, 0, 5)]
 )
+@pytest.mark.alternating
 def test_the_smallest_sizes(device, sizes):
     rows, depth, columns = sizes
     a, b = (
@@ -141,6 +146,7 @@ def test_a_persistent_group_takes_many_tiles(device):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64])
+@pytest.mark.alternating
 def test_integers_wrap_as_in_numpy(device, dtype):
     generator = np.random.default_rng(16)
     a, b = (generator.integers(-100, 100, shape).astype(dtype) for shape in ((70, 48), (48, 80)))

@@ -65,6 +65,7 @@ def test_matmul(device, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.alternating
 def test_conv2d(device, seed):
     generator = np.random.default_rng(seed)
     window, stride, dilation = (tuple(generator.integers(1, 4, 2).tolist()) for _ in range(3))

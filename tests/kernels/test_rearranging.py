@@ -29,6 +29,7 @@ def shapes(spec, sizes):
     ],
     ids=["in panels, the last one short", "both whole, into short pieces"],
 )
+@pytest.mark.alternating
 def test_a_route_through_the_workspace(device, monkeypatch, route, spec, sizes):
     monkeypatch.setattr(products._Job, "choose_route", lambda *_: route)
     a, b, before = (random_array(shape, cw.float16, seed) for seed, shape in enumerate(shapes(spec, sizes)))

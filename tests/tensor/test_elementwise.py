@@ -51,6 +51,7 @@ def check(device, function, *hosts):
 @pytest.mark.parametrize(
     "dtype", [np.float16, np.float32, np.float64, cw.bfloat16, np.int8, np.uint32, np.bool_]
 )
+@pytest.mark.alternating
 def test_functions_of_one_argument(device, dtype):
     names = [name for name in UNARY if (name, dtype) != ("sign", np.bool_)]
     check(device, lambda xp, x: [getattr(xp, name)(x) for name in names], samples(0, dtype))
@@ -68,6 +69,7 @@ def test_functions_of_one_argument(device, dtype):
         (np.float32, np.float32),
     ],
 )
+@pytest.mark.alternating
 def test_operators(device, types):
     def operators(xp, x, y):
         arithmetic = [x + y, x - y, x * y, x / y, x // y, x % y, -y, +y, abs(y), y**2]

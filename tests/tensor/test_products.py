@@ -25,6 +25,7 @@ def operands(*shapes, dtype=np.float32):
         ((1, 1), (1, 1)),
     ],
 )
+@pytest.mark.alternating
 def test_ranks_and_batches_follow_numpy(device, shapes):
     a, b = operands(*shapes)
     x, y = on(device, a, b)
@@ -93,6 +94,7 @@ def test_a_warm_call_allocates_only_its_result(device):
         ),
     ],
 )
+@pytest.mark.alternating
 def test_conv2d(device, options, spelled_out):
     x, w = operands((2, 9, 8, 4 * options.get("groups", 1)), (3, 2, 4, 8), dtype=np.float16)
     result = cw.conv2d(*on(device, x, w), out_dtype=cw.float32, **options)

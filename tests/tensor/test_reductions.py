@@ -18,6 +18,7 @@ def softmax(x, axis):
 
 
 @pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.alternating
 def test_random_reductions(device, seed):
     generator = np.random.default_rng([seed, *device.name.encode()])
     host = whole_numbers(generator, random_shape(generator, 40_000), pick(generator, TYPES))
@@ -52,6 +53,7 @@ def test_random_reductions_of_several_passes(device, seed):
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((2, 70_000), 1), ((9_000, 8), 0)])
+@pytest.mark.alternating
 def test_long_rows_are_shared_between_groups(device, shape, axis):
     host = whole_numbers(np.random.default_rng(0), shape, np.float32)
     host.flat[[50_001, 60_000, 60_008]] = 9
