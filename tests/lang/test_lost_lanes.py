@@ -33,10 +33,14 @@ def test_shifted_scalars_are_added_to_each_lanes_own_value():
 @pytest.mark.skipif(not shutil.which("llvm-mc-22"), reason="llvm-22 is not installed")
 @pytest.mark.parametrize("chip", [*simulated_chips(), "gfx908", "gfx1030", "gfx1151"])
 def test_the_guard_knows_each_chips_opcodes(chip):
-    names = [f"s_lshl{shift}_add_u32" for shift in (1, 2, 3, 4)] + ["s_or_b32", "s_lshl_b32"]
-    source = "".join(f"{name} s101, s2, s3\n" for name in names)
-    command = ["llvm-mc-22", "-triple=amdgcn", f"-mcpu={chip}", "--show-encoding"]
-    listing = subprocess.check_output(command, input=source, text=True)
-    code = bytes.fromhex("".join(re.findall(r"0x(\w\w)", listing)))
-    found = lost_lanes.may_shift_and_add(np.frombuffer(code, "<u4"), chip)
-    assert found.tolist() == [True] * 4 + [False] * 2
+    def is_suspect(instruction):
+        source = f"v_readfirstlane_b32 s101, v7\ns_mov_b32 s70, s101\n{instruction}\n"
+        command = ["llvm-mc-22", "-triple=amdgcn", f"-mcpu={chip}", "--show-encoding"]
+        listing = subprocess.check_output(command, input=source, text=True)
+        code = bytes.fromhex("".join(re.findall(r"0x(\w\w)", listing)))
+        return lost_lanes.may_shift_a_first_lane(np.frombuffer(code, "<u4"), chip)
+
+    for shift, sources in enumerate(["s101, s3", "s3, s101", "s70, s3", "s3, s70"], 1):
+        assert is_suspect(f"s_lshl{shift}_add_u32 s1, {sources}")
+    assert not is_suspect("s_lshl1_add_u32 s101, s2, s3")
+    assert not is_suspect("s_or_b32 s1, s101, s70")

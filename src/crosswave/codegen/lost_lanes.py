@@ -20,6 +20,8 @@ _OTHER_SELECTOR = ("-global-isel",)
 _OPCODE_BITS, _READ_FIRST_LANE = 0xFE01FE00, 0x7E000400
 # The top nine bits of the four `s_lshl<n>_add_u32`, which RDNA3 renumbered.
 _SHIFT_AND_ADD, _SHIFT_AND_ADD_SINCE_RDNA3 = range(0x12E, 0x132), range(0x10E, 0x112)
+# The same bits of every scalar instruction with one operand, such as a move.
+_OF_ONE_SCALAR = 0x17D
 
 
 def compile_safely(llvm_ir: str, machine: Machine) -> tuple[bytes, Machine]:
@@ -33,18 +35,30 @@ def compile_safely(llvm_ir: str, machine: Machine) -> tuple[bytes, Machine]:
 
 
 def _may_lose_lanes(llvm_ir: str, machine: Machine, product: bytes) -> bool:
-    # Assembly takes a second compile, so first look for such a sum, and a read other than of the wave's number.
+    # Assembly takes a second compile, so first look for the pattern in the binary.
     words = np.frombuffer(product, "<u4", len(product) // 4)
-    asked_for = int("llvm.amdgcn.readfirstlane" in llvm_ir)
-    reads = np.count_nonzero((words & _OPCODE_BITS) == _READ_FIRST_LANE)
-    if reads <= asked_for or not may_shift_and_add(words, machine.processor).any():
+    asked_for = int("llvm.amdgcn.readfirstlane" in llvm_ir)  # Our own read, of the wave's number.
+    if np.count_nonzero((words & _OPCODE_BITS) == _READ_FIRST_LANE) <= asked_for:
+        return False
+    if not may_shift_a_first_lane(words, machine.processor):
         return False
     return _shifts_a_first_lane(worker.emit(llvm_ir, machine._replace(product="assembly")).decode())
 
 
-def may_shift_and_add(words: np.ndarray, processor: str) -> np.ndarray:
+def may_shift_a_first_lane(words: np.ndarray, processor: str) -> bool:
+    """Any word may be data, so none is trusted to have overwritten a register."""
     is_older = processor.startswith(("gfx9", "gfx10"))
-    return np.isin(words >> 23, _SHIFT_AND_ADD if is_older else _SHIFT_AND_ADD_SINCE_RDNA3)
+    sums = _SHIFT_AND_ADD if is_older else _SHIFT_AND_ADD_SINCE_RDNA3
+    holders: set[int] = set()
+    for word in words.tolist():
+        first, second, opcode = word & 0xFF, word >> 8 & 0xFF, word >> 23
+        if word & _OPCODE_BITS == _READ_FIRST_LANE:
+            holders.add(word >> 17 & 0xFF)
+        elif opcode == _OF_ONE_SCALAR and first in holders:
+            holders.add(word >> 16 & 0x7F)
+        elif opcode in sums and not holders.isdisjoint((first, second)):
+            return True
+    return False
 
 
 def _shifts_a_first_lane(assembly: str) -> bool:
