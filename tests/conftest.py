@@ -15,7 +15,7 @@ pytest_plugins = ["pytest_crosswave", "pytester"]
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "alternating: each simulated chip runs every other case of this test")
+    config.addinivalue_line("markers", "alternating: each simulated chip runs half the cases of this test")
     # A job that a shell starts in the background ignores Ctrl-C, and some tests send it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # xdist starts its workers after this, so they inherit the variables and share the caches.
@@ -32,7 +32,9 @@ def pytest_collection_modifyitems(config, items):
     seen, kept, spared = Counter(), [], []
     for item in items:
         chip = item.get_closest_marker("alternating") and item.callspec.params["crosswave_device"]
-        is_spared = chip in _CHIPS and (seen[item.function, chip] + _CHIPS.index(chip)) % 2 == 1
+        # By the count of bits, since plain turns would tie a chip to one value of a parameter that has two.
+        turn = seen[item.function, chip].bit_count()
+        is_spared = chip in _CHIPS and (turn + _CHIPS.index(chip)) % 2 == 1
         # A case that is asked for by name is run.
         is_named = any(argument.endswith(f"::{item.name}") for argument in config.args)
         (spared if is_spared and not is_named else kept).append(item)

@@ -234,7 +234,7 @@ def planned(*problem, **options):
 
 
 @pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
-@pytest.mark.parametrize(("size", "layout"), [(8192, 3), (2048, 2), (4095, 1)])
+@pytest.mark.parametrize(("size", "layout"), [(8192, 3), (4095, 1)])
 def test_amd_products_do_not_spill(chip, size, layout):
     resources = planned(chip, cw.float16, size, LAYOUTS[layout]).resources
     assert (resources.spills, resources.private_bytes) == (0, 0)

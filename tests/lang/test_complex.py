@@ -146,6 +146,7 @@ def reference(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.alternating
 def test_functions_their_branch_cuts_and_special_values(device, dtype):
     out, z, w = function_arguments(dtype)
     out = run(device, functions, out, z, w, ndrange=z.size)

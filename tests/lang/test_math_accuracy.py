@@ -49,6 +49,7 @@ def assert_bounds_hold(device, group, dtype):
 
 @each_float
 @each_group
+@pytest.mark.alternating
 def test_errors_are_within_bounds(device, group, dtype):
     assert_bounds_hold(device, group, dtype)
 
@@ -111,6 +112,7 @@ LIMITS = {
 
 @each_float
 @each_group
+@pytest.mark.alternating
 @np.errstate(all="ignore")
 def test_zeros_infinities_nans_and_subnormals(device, group, dtype):
     cases, arguments, expected = maths.GROUPS[group], [], []

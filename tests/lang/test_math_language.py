@@ -103,6 +103,7 @@ def erfinv(x):
 
 
 @pytest.mark.parametrize("dtype", [cw.float16, cw.bfloat16])
+@pytest.mark.alternating
 @np.errstate(all="ignore")
 def test_half_types_are_within_one_place_everywhere(device, dtype):
     x = np.arange(1 << 16, dtype=np.uint16).view(dtype)

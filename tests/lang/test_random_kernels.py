@@ -12,6 +12,7 @@ SEEDS = range(int(os.environ.get("CROSSWAVE_TEST_SEEDS", 3)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.alternating
 def test_a_random_kernel_computes_what_python_does(device, seed, tmp_path):
     program = Program(seed)
     path = tmp_path / "generated.py"

@@ -39,6 +39,7 @@ def test_dequantize_is_exact(device):
 
 
 @pytest.mark.parametrize(("turn", "tokens", "depth"), [(1, 1, 2048), (2, 21, 512)])
+@pytest.mark.alternating
 def test_linear(device, turn, tokens, depth):
     x = normal(tokens, depth)
     for format in share(llm.FORMATS, device, turn):
